@@ -1,0 +1,1 @@
+"""fastmlp against its peers. See docs/performance.md for the commands."""

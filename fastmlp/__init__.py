@@ -1,0 +1,51 @@
+"""fastmlp: fast multilayer perceptrons on a CPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import BackendError, DivergenceError
+from .formulas import activations, losses
+from .formulas.activations import activation
+from .formulas.functions import Math
+from .formulas.lanes import Lanes
+from .formulas.objective import loss
+from .gradient_check import check_gradient
+from .history import History
+from .network import MLP, load
+from .optimizers import SGD, Adam, AdamW
+from .perceptron import Perceptron
+from .schedules import CosineDecay, ExponentialDecay, ReduceOnPlateau, StepDecay
+
+if TYPE_CHECKING:
+    from .estimators import MLPClassifier as MLPClassifier
+    from .estimators import MLPRegressor as MLPRegressor
+
+__version__ = "0.1.0"
+__all__ = [
+    "MLP",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "BackendError",
+    "CosineDecay",
+    "DivergenceError",
+    "ExponentialDecay",
+    "History",
+    "Lanes",
+    "Math",
+    "Perceptron",
+    "ReduceOnPlateau",
+    "StepDecay",
+    "activation",
+    "activations",
+    "check_gradient",
+    "load",
+    "loss",
+    "losses",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("MLPClassifier", "MLPRegressor"):  # only these need scikit-learn
+        return getattr(importlib.import_module(".estimators", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

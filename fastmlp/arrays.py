@@ -1,0 +1,128 @@
+"""Turning what users hold into arrays that the engines can read, without copying where possible."""
+
+from __future__ import annotations
+
+import mmap
+import sys
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+# The gather kernel reads these where they lie, and converts as it goes.
+NATIVE_DTYPES = frozenset(map(np.dtype, "f4 f8 i1 i2 i4 i8 u1 u2 u4 u8".split()))
+
+
+def is_sparse(given: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # if it is not loaded, nothing is sparse
+    return sparse is not None and sparse.issparse(given)
+
+
+def on_disk(array: Any) -> bool:
+    """Whether this is a memory-mapped file or a view of one."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def column_names(given: Any) -> tuple[str, ...] | None:
+    """A pandas, Polars or Arrow table's column names."""
+    names = getattr(given, "column_names", None) or getattr(given, "columns", None)
+    return None if names is None else tuple(map(str, names))
+
+
+def place(name: str, index: Any) -> str:
+    return f"{name}[{', '.join(map(str, index))}]"
+
+
+def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    # NumPy would parse "1.5" and turn None into NaN, so look at the types first.
+    for kind in set(map(type, array.flat)):
+        if not issubclass(kind, (Number, np.bool_)) or issubclass(
+            kind, (complex, np.complexfloating)
+        ):
+            index, value = next((i, v) for i, v in np.ndenumerate(array) if type(v) is kind)
+            what = "text" if isinstance(value, (str, bytes)) else "a missing or non-real value"
+            raise ValueError(f"{place(name, index)} is {what}, {value!r}; it must be a real number")
+    return array.astype(np.float64)
+
+
+def real_array(name: str, given: Any) -> np.ndarray:
+    """Real numbers, in a native dtype unless they lie on disk."""
+    if type(given) is np.ndarray and given.dtype in NATIVE_DTYPES:
+        return given
+    if hasattr(given, "detach"):  # a PyTorch tensor; NumPy has no bfloat16
+        given = given.detach()
+        given = (given.float() if str(given.dtype) == "torch.bfloat16" else given).numpy()
+    if hasattr(given, "mask") and isinstance(given, np.ndarray) and np.any(given.mask):  # type: ignore[attr-defined]
+        index = np.argwhere(np.ma.getmaskarray(given))[0]
+        raise ValueError(f"{place(name, index)} is masked; fill or drop masked values")
+    if is_sparse(given):
+        given = given.toarray()
+    if hasattr(given, "select_dtypes") and all(dtype.kind in "biuf" for dtype in given.dtypes):
+        mixed = len(set(given.dtypes)) > 1  # pandas would make these objects
+        given = given.to_numpy(np.float64, na_value=np.nan) if mixed else given
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    kind = array.dtype.kind
+    if kind == "O":
+        return _from_objects(name, array)
+    if kind not in "biuf":
+        what = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}.get(kind)
+        raise ValueError(f"{name} holds {what or array.dtype}; it must hold real numbers")
+    if kind == "b":
+        return array.view(np.uint8)
+    return array if on_disk(array) else in_native_dtype(array)
+
+
+def in_native_dtype(array: np.ndarray) -> np.ndarray:
+    if array.dtype in NATIVE_DTYPES:
+        return array
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    with np.errstate(over="ignore"):  # an infinity is reported later, with its place
+        return array.astype(f"f{min(max(size, 4), 8)}" if kind == "f" else f"{kind}{size}")
+
+
+class SparseRows:
+    """A checked CSR matrix, with its three arrays in the types that the kernels read."""
+
+    def __init__(self, matrix: Any, dtype: np.dtype) -> None:
+        if matrix.dtype.kind not in "biuf":
+            raise ValueError(f"X holds {matrix.dtype}; it must hold real numbers")
+        if matrix.format == "csc":
+            self._check_structure(matrix, *matrix.shape[::-1])
+        csr = matrix.tocsr()
+        self.shape: tuple[int, ...] = csr.shape
+        self._check_structure(csr, *self.shape)
+        with np.errstate(over="ignore"):
+            self.values = np.require(csr.data, dtype, "CA")
+        self.indices = np.require(csr.indices, np.int32, "CA")
+        self.offsets = np.require(csr.indptr, np.int64, "CA")
+        parts = self.values, self.indices, csr.indptr
+        self.matrix = sys.modules["scipy.sparse"].csr_array(parts, shape=self.shape)
+        if not np.isfinite(self.values).all():
+            entry = np.argmin(np.isfinite(self.values))
+            index = np.searchsorted(self.offsets, entry, "right") - 1, self.indices[entry]
+            raise ValueError(
+                f"{place('X', index)} is {csr.data[entry]}; it must be finite in {dtype}"
+            )
+
+    @staticmethod
+    def _check_structure(matrix: Any, major: int, minor: int) -> None:
+        offsets, indices = matrix.indptr, matrix.indices
+        if not (
+            len(offsets) == major + 1
+            and offsets[0] == 0
+            and offsets[-1] <= min(len(indices), len(matrix.data))
+            and (offsets[1:] >= offsets[:-1]).all()
+            and 0 <= indices.min(initial=0) <= indices.max(initial=0) < minor
+        ):
+            raise ValueError("X is a malformed sparse matrix: its indices point outside it")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> SparseRows:
+        return SparseRows(self.matrix[rows], self.values.dtype)

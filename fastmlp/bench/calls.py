@@ -1,0 +1,39 @@
+"""What is timed. Each function sets a contender up, and returns a call and the steps that it takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..network import MLP
+from .workload import Workload
+
+Call = tuple[Callable[[], Any], int]
+
+
+def network(workload: Workload, **options: Any) -> MLP:
+    options = {"activation": workload.activation, "loss": workload.loss} | options
+    return MLP(workload.layers, dtype=workload.dtype, **options)
+
+
+def fit(workload: Workload, **options: Any) -> Call:
+    net, (X, y) = network(workload, **options), workload.data()
+    return lambda: net.fit(X, y, workload.epochs, workload.batch, progress=False), workload.steps
+
+
+def repeated(call: Callable[[], Any], workload: Workload) -> Call:
+    count = min(workload.steps, 1000)
+
+    def calls() -> None:
+        for _ in range(count):
+            call()
+
+    return calls, count
+
+
+def step(workload: Workload, **options: Any) -> Call:
+    net, (X, y) = network(workload, **options), workload.data(workload.batch)
+    return repeated(lambda: net.step(X, y), workload)
+
+
+def predict(workload: Workload, **options: Any) -> Call:
+    net, (X, _) = network(workload, **options), workload.data(workload.batch)
+    return repeated(lambda: net.predict(X), workload)

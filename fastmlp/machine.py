@@ -1,0 +1,73 @@
+"""What this process may use of the machine: cores and memory."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+LINE_BYTES = 64
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def _cgroup_numbers(*names: str) -> list[int]:
+    """The numbers in those of these cgroup files that exist. "max" and -1 mean no limit."""
+    words = [
+        w
+        for name in names
+        if (_CGROUP / name).exists()
+        for w in (_CGROUP / name).read_text().split()
+    ]
+    return [int(word) for word in words if word.isdecimal()]
+
+
+@functools.cache
+def _quota_cores() -> float:
+    # joblib.cpu_count reads this too, but importing joblib takes longer than a small fit.
+    numbers = _cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return math.ceil(numbers[0] / numbers[1]) if len(numbers) == 2 else math.inf
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(allowed or 1, _quota_cores()))
+
+
+def default_threads() -> int:
+    """The usable cores, within the limits that joblib and batch systems put in the environment."""
+    given = (
+        os.environ.get(name, "").split(",")[0] for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+    )
+    return min([usable_cores(), *(int(text) for text in given if text.isdecimal() and int(text))])
+
+
+@functools.cache
+def _memory_bytes() -> int:
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *_cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")])
+
+
+def require_memory(size: int, what: str) -> None:
+    """Refuse now what the system would grant on credit, and then kill the process for using."""
+    if size > _memory_bytes():
+        raise MemoryError(
+            f"{what} needs {size / 2**30:,.1f} GiB, and there are {_memory_bytes() / 2**30:,.1f}"
+        )
+
+
+def aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
+    """Starts on a cache line. Every buffer that a kernel writes comes from here."""
+    raw = np.zeros(count * dtype.itemsize + LINE_BYTES, np.uint8)
+    skip = -raw.ctypes.data % LINE_BYTES
+    return raw[skip : skip + count * dtype.itemsize].view(dtype)
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def row_stride(columns: int, itemsize: int) -> int:
+    """Whole cache lines, and one more where rows would otherwise crowd into few cache sets."""
+    size = round_up(columns * itemsize, LINE_BYTES)
+    return (size + LINE_BYTES * (size % 512 == 0)) // itemsize

@@ -1,0 +1,151 @@
+"""The cost model: how many threads a task gets, and how they divide it.
+
+Times are nanoseconds on a nominal core. They are constants, never measured at run time, so that
+the same thread count always gives the same plan and the same bits.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..architecture import Architecture
+from ..machine import LINE_BYTES, round_up
+from .target import Target
+
+MULTIPLY_NS = 0.125  # one vector multiply-add
+ACTIVATE_NS = 1.0  # one vector through an activation
+UPDATE_NS = 2.0  # one vector through the optimizer
+READ_NS = 0.6  # one vector of weights from beyond the L1 cache
+CROSSING_NS = 2.5  # one cache line from another core
+BARRIER_NS = 250.0
+WAKE_NS = 15_000.0  # charged to calls that do not come in quick succession
+THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
+
+BLOCK_BYTES = 1 << 19  # a block's values and deltas, in half of an L2 cache
+MAX_BLOCK_BYTES = 1 << 24
+BLOCK_UNIT = 48  # a multiple of every tile height and vector length
+
+
+class Task(NamedTuple):
+    """What a plan does, to batches of up to `rows` rows."""
+
+    goal: str  # predict, evaluate, gradient, backward, train or update; see Engine
+    rows: int
+    inputs: np.dtype | int  # the dtype of dense rows, or the entries in an average sparse row
+    targets: np.dtype | None = None
+    labelled: bool = False
+    weighted: bool = False
+    dropout: bool = False
+    raw: bool = False
+    layer: int | None = None
+    upstream: bool = False  # the targets are a gradient to pass back, and there is no loss
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.inputs, int)
+
+    @property
+    def learns(self) -> bool:
+        return self.goal not in ("predict", "evaluate")
+
+
+class Split(NamedTuple):
+    """Each of `groups` takes a share of the batch through the network, `block` rows at a time.
+
+    A group has its own buffers and gradient. Its `members` threads divide each layer.
+    """
+
+    groups: int
+    members: int
+    block: int
+    nanoseconds: float
+
+    @property
+    def threads(self) -> int:
+        return self.groups * self.members
+
+
+def divide(count: int, parts: int, unit: int = 1) -> list[range]:
+    """`parts` nearly equal ranges that start on multiples of `unit`. The last may be empty."""
+    units = -(-count // unit)
+    edges = [min(count, -(-units * part // parts) * unit) for part in range(parts + 1)]
+    return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def grid(rows: int, vectors: int, members: int, row_unit: int) -> tuple[int, int, float]:
+    """Row parts and column parts of a (rows, vectors) product, and the largest part's share."""
+
+    def largest(row_parts: int) -> tuple[int, int]:
+        height = min(rows, round_up(-(-rows // row_parts), row_unit))
+        return height, -(-vectors // (members // row_parts))
+
+    def cost(row_parts: int) -> float:
+        height, width = largest(row_parts)
+        # Reading the weights costs as much as some more rows, and narrow tiles run slower.
+        return (height + 16) * (width + 0.5)
+
+    row_parts = min((parts for parts in range(1, members + 1) if members % parts == 0), key=cost)
+    height, width = largest(row_parts)
+    return row_parts, members // row_parts, height * width / (rows * vectors)
+
+
+def _block(architecture: Architecture, task: Task, share: int, members: int) -> int:
+    """As many rows as stay in cache, but enough to pay for each pass over the weights."""
+    itemsize, layers = architecture.dtype.itemsize, architecture.layers
+    line = LINE_BYTES // itemsize
+    widths = [round_up(width, line) for width in layers]
+    row_bytes = itemsize * (widths[0] * (not task.sparse) + 2 * sum(widths[1:]))
+    if architecture.parameter_count * itemsize > BLOCK_BYTES:
+        rows = min(max(512, 96 * members), MAX_BLOCK_BYTES // row_bytes)
+    else:
+        rows = min(max(BLOCK_BYTES // row_bytes, 96), 192) * members
+    blocks = max(1, round(share / max(rows, BLOCK_UNIT)))
+    return share if blocks == 1 else round_up(-(-share // blocks), BLOCK_UNIT)
+
+
+def estimate(
+    architecture: Architecture, target: Target, task: Task, groups: int, members: int
+) -> Split:
+    lanes, threads = target.lanes(architecture.dtype.itemsize), groups * members
+    share = -(-task.rows // groups)
+    block = _block(architecture, task, share, members)
+    blocks, crossing = -(-share // block), CROSSING_NS * target.vector_bytes / LINE_BYTES
+    time = share * 6.0 / members  # each row's gather and loss
+    for layer, (fan_in, fan_out) in enumerate(architecture.shapes):
+        vectors = -(-fan_out // lanes)
+        weights = fan_in * vectors
+        products = 1 + task.learns * (1 + (layer > 0))
+        row_parts, column_parts, part = grid(block, vectors, members, lanes)
+        if layer == 0 and isinstance(task.inputs, int):
+            time += share * products * task.inputs * vectors * 3 * READ_NS / members
+        else:
+            time += share * part * (products * weights * MULTIPLY_NS + vectors * ACTIVATE_NS)
+            time += blocks * products * weights * READ_NS / column_parts
+            if column_parts > 1:  # each member reads what the others wrote
+                time += share / row_parts * products * (fan_in / lanes) * crossing / 2
+        if task.learns:
+            time += weights * UPDATE_NS * (1 / threads if groups > 1 else part)
+            # Gradients travel to the thread that updates, and new weights travel back.
+            time += 2 * weights * crossing * (groups - 1) / threads
+            if members > 1 and (layer > 0 or row_parts > 1):
+                time += weights * crossing / members
+    stages = len(architecture.layers) * (1 + task.learns) * blocks if members > 1 else 2
+    time += stages * BARRIER_NS * (threads - 1).bit_length()
+    if threads > 1 and not task.learns:
+        time += WAKE_NS
+    return Split(groups, members, block, time)
+
+
+def choose_split(architecture: Architecture, target: Target, task: Task, threads: int) -> Split:
+    counts = sorted({threads, *(2**power for power in range(threads.bit_length()))})
+    best = estimate(architecture, target, task, 1, 1)
+    for count in counts[1:]:
+        groupings = (
+            groups for groups in range(1, min(count, task.rows) + 1) if count % groups == 0
+        )
+        splits = (estimate(architecture, target, task, g, count // g) for g in groupings)
+        split = min(splits, key=lambda each: each.nanoseconds)
+        if split.nanoseconds * THREAD_MARGIN < best.nanoseconds:
+            best = split
+    return best

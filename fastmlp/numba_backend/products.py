@@ -1,0 +1,104 @@
+"""Matrix products: the register tile, and the sparse first layer. Contracts: native/records.py."""
+
+from typing import Any
+
+from ..native.records import Job, Op, Product, SparseProduct, Worker
+from .ir import Emitter, Pointer, Value, Variable
+from .moves import array_data, row_at
+
+
+def product(
+    k: Emitter,
+    address: Value,
+    worker: Value,
+    _: Value,
+    live: Value,
+    *,
+    vectors: int,
+    heights: tuple[int, ...],
+    bf16: bool,
+) -> None:
+    op = k.read(Product, address)
+    over_batch = op.height != 0
+    rows = k.where(over_batch, op.height, live)
+    op.depth = k.where(over_batch, (live + 1) >> 1 if bf16 else live, op.depth)
+    restart = over_batch & (k.field(Worker, worker, "first_block").load() != 0)
+    op.start = k.where(restart, 0, op.start)
+
+    done = Variable(k.constant(0))
+    for height in heights:  # the tallest strips first, then the remainder
+        for row in k.range(done.value, rows - (height - 1), height):
+            a = k.pointer(op.a) + row * op.a_stride
+            c = k.pointer(op.c) + k.where(op.transient != 0, 0, row) * op.c_stride
+            start = k.pointer(op.start) + row * op.start_stride
+            for column in k.range(0, op.columns, vectors * k.lanes):
+                b = k.pointer(op.b) + column
+                _tile(k, op, a, b, c + column, start + column, height, vectors, bf16)
+            with k.when(op.finish != 0):
+                finish = k.field(Op, op.finish, "kernel").load()
+                k.call_address(finish, op.finish, worker, row, k.constant(height))
+            done.value = row + height
+
+
+def _tile(
+    k: Emitter,
+    op: Any,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    start: Pointer,
+    height: int,
+    vectors: int,
+    bf16: bool,
+) -> None:
+    """A (height, vectors) piece of c, held in registers over the whole depth."""
+    lanes, zero = k.lanes, k.vector(0)
+    sums = {(r, v): Variable(zero) for r in range(height) for v in range(vectors)}
+    with k.when(op.start != 0):
+        for (r, v), total in sums.items():
+            total.value = (start + r * op.start_stride + v * lanes).load(lanes)
+
+    multiply_add = Value.fused_bf16 if bf16 else Value.fused
+    for i in k.range(0, op.depth):
+        a_column, b_row = a + i * op.a_depth_stride, b + i * op.b_stride
+        b_vectors = [(b_row + v * lanes).load(lanes) for v in range(vectors)]
+        for r in range(height):
+            element = (a_column + r * op.a_stride).load().splat(lanes)
+            for v in range(vectors):
+                sums[r, v].value = multiply_add(element, b_vectors[v], sums[r, v].value)
+
+    places = {(r, v): c + r * op.c_stride + v * lanes for r, v in sums}
+    with k.when(op.gated != 0):
+        for cell, total in sums.items():
+            total.value *= places[cell].load(lanes)
+    for cell, total in sums.items():
+        places[cell].store(total.value)
+
+
+def sparse_product(
+    k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, gradient: bool
+) -> None:
+    op, state = k.read(SparseProduct, address), k.read(Worker, worker)
+    job = k.read(Job, state.job)
+    values = array_data(k, job.inputs, k.dtype)
+    features, offsets = array_data(k, job.indices, "i4"), array_data(k, job.offsets, "i8")
+    table = k.pointer(op.table)
+    if gradient:
+        with k.when(state.first_block != 0):
+            for feature in k.range(op.first_feature, op.last_feature):
+                for column in k.range(0, op.columns, k.lanes):
+                    (table + feature * op.table_stride + column).store(k.vector(0))
+
+    for row in k.range(0, rows):
+        bounds = offsets + row_at(k, job, state.position + op.first_row + row)
+        dense = k.pointer(op.dense) + row * op.dense_stride
+        for entry in k.range(bounds.load(), (bounds + 1).load()):
+            feature = (features + entry).load().to("i8")
+            with k.when((feature >= op.first_feature) & (feature < op.last_feature)):
+                x = Variable((values + entry).load())
+                with k.when(op.scale != 0):
+                    x.value *= (k.pointer(op.scale, "f8") + feature).load().to(k.dtype)
+                weights = table + feature * op.table_stride
+                source, target = (dense, weights) if gradient else (weights, dense)
+                for column in k.range(0, op.columns, k.lanes):
+                    (target + column).increase(k.vector(x.value) * (source + column).load(k.lanes))

@@ -1,0 +1,218 @@
+"""The plain baseline: whole-batch NumPy products around the shared formulas."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .arrays import SparseRows
+from .data import NON_NEGATIVE, Data, finite_range, windows
+from .engine import Engine, Order, Sums, selection
+from .errors import DivergenceError, OutOfRange
+from .formulas import updates
+from .formulas.dropout import dropout_mask
+from .formulas.objective import ANY_REAL, Range
+from .formulas.outputs import pull_back
+from .model import Affine, Model
+from .numpy_math import NumpyMath
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+class NumpyEngine(Engine):
+    name = "numpy"
+
+    def __init__(self, model: Model, threads: int | None) -> None:
+        super().__init__(model, threads)
+        self.architecture, self.dtype = model.architecture, model.architecture.dtype
+        self.m: Any = NumpyMath(self.dtype, self.architecture.layers[-1])
+        self._gradient = np.zeros(model.layout.size, self.dtype)
+        self._weight_gradients = model.layout.weights(self._gradient)
+        self._bias_gradients = model.layout.biases(self._gradient)
+
+    @contextlib.contextmanager
+    def _arithmetic(self) -> Iterator[None]:
+        """Overflow is found by its result, so NumPy need not warn."""
+        limit = self.threads and _thread_pools().limit(limits=self.threads, user_api="blas")
+        with np.errstate(all="ignore"), limit or contextlib.nullcontext():
+            yield
+
+    def _load(self, array: np.ndarray, scaling: Affine | None, limits: Range = ANY_REAL) -> Any:
+        array = array.reshape(len(array), -1)
+        array = np.ascontiguousarray(scaling(array, self.dtype) if scaling else array, self.dtype)
+        low, high = finite_range(limits, self.dtype)
+        if not (low <= array.min() and array.max() <= high):
+            raise OutOfRange
+        return array
+
+    def _load_inputs(self, inputs: Any) -> Any:
+        scaling = self.model.input_scaling
+        if not isinstance(inputs, SparseRows):
+            return self._load(inputs, scaling)
+        if scaling and scaling.shift.any():
+            return self._load(inputs.matrix.toarray(), scaling)
+        return (
+            inputs.matrix.multiply(scaling.scale.astype(self.dtype)).tocsr()
+            if scaling
+            else inputs.matrix
+        )
+
+    def _forward(
+        self, inputs: Any, masks: tuple[int, int] | None, slopes: list[Any] | None = None
+    ) -> list[Any]:
+        """Each layer's input, then the last sums. `masks` is dropout's (step, first row)."""
+        model, m, values = self.model, self.m, [self._load_inputs(inputs)]
+        for layer, (weight, bias) in enumerate(zip(model.weights, model.biases, strict=True)):
+            x = values[-1] @ weight
+            x += bias
+            if layer == len(model.weights) - 1:
+                return [*values, x]
+            activation: Any = self.architecture.activations[layer]
+            y = np.asarray(activation.value(x, m), self.dtype)
+            slope = None if slopes is None else activation.slope(x, y, m)
+            if masks and (rate := self.architecture.dropout[layer]):
+                keys = (
+                    np.full((1, 1), n % 2**32, "u4")
+                    for n in (model.dropout_key ^ layer << 24, masks[0])
+                )
+                rows = np.arange(masks[1], masks[1] + len(x)).astype("u4")[:, None]
+                places: Any = (*keys, rows, np.arange(x.shape[1], dtype="u4"), rate)
+                mask = dropout_mask(*places, m)
+                y, slope = y * mask, None if slope is None else slope * mask
+            values.append(y)
+            if slopes is not None:
+                slopes.append(slope)
+        raise AssertionError
+
+    def _loss(self, data: Data, z: Any) -> tuple[Sums, np.ndarray]:
+        """The sums, and the summed loss's gradient at z."""
+        architecture, m, width = self.architecture, self.m, z.shape[1]
+        targets = self._load(
+            data.targets, self.model.target_scaling, data.target_range(architecture)
+        )
+        if data.labelled:
+            targets = (targets == m.column).astype(self.dtype)
+        elif targets.shape[1] < width:
+            targets = np.tile(targets, 2)
+        weights = 1 if data.weights is None else self._load(data.weights, None, NON_NEGATIVE)
+        total, delta = 0.0, np.zeros_like(z)
+        for term in architecture.loss.terms:
+            formula: Any = term.formula
+            seen = z if formula.on_logits else architecture.output.value(z, m)
+            factor = weights * term.factor(width)
+            values = formula.value(seen, targets, m, **term.parameters) * factor
+            values = values if data.weights is None else np.where(weights > 0, values, 0)
+            total += float(np.broadcast_to(values, z.shape).sum(dtype="f8"))
+            slope = formula.slope(seen, targets, m, **term.parameters) * factor
+            delta += slope if formula.on_logits else pull_back(architecture.output, z, slope, m)
+        return Sums(
+            total, len(z) if data.weights is None else float(np.sum(weights, dtype="f8"))
+        ), delta
+
+    def _backward(self, values: list[Any], slopes: list[Any], delta: np.ndarray) -> np.ndarray:
+        """Fills the gradient, and returns the delta of the first layer's sums."""
+        for layer in reversed(range(len(self.model.weights))):
+            self._weight_gradients[layer][...] = values[layer].T @ delta
+            self._bias_gradients[layer][...] = delta.sum(axis=0)
+            if layer:
+                delta = delta @ self.model.weights[layer].T
+                delta *= slopes[layer - 1]
+        return delta
+
+    def forward(
+        self, inputs: Any, layer: int | None = None, raw: bool = False, step: int | None = None
+    ) -> np.ndarray:
+        layers, index = self.architecture.layers, -1 if layer is None else layer + 1
+        results, scaling = (
+            np.empty((len(inputs), layers[index]), self.dtype),
+            self.model.output_scaling,
+        )
+        with self._arithmetic():
+            for rows in windows(len(inputs), max(layers[isinstance(inputs, SparseRows) :])):
+                y = self._forward(inputs[rows], None if step is None else (step, rows.start))[index]
+                if layer is None and not raw:
+                    y = self.architecture.output.value(y, self.m)
+                    y = scaling(y, self.dtype) if scaling else y
+                results[rows] = y
+        return results
+
+    def evaluate(self, data: Data, order: Order) -> Sums:
+        total = Sums()
+        with self._arithmetic():
+            for rows in windows(len(order), max(self.architecture.layers[data.sparse :])):
+                batch = data.take(selection(order[rows]))
+                total = total.plus(self._loss(batch, self._forward(batch.inputs, None)[-1])[0])
+        return total
+
+    def gradient(
+        self, data: Data, order: Order, first_row: int | None = None
+    ) -> tuple[Sums, np.ndarray]:
+        batch, slopes = data.take(selection(order)), []  # type: Data, list[Any]
+        masks = None if first_row is None else (int(self.model.settings.steps), first_row)
+        with self._arithmetic():
+            values = self._forward(batch.inputs, masks, slopes)
+            sums, delta = self._loss(batch, values[-1])
+            self._backward(values, slopes, delta)
+        return sums, self._gradient
+
+    def backward(
+        self,
+        data: Data,
+        upstream: bool,
+        raw: bool = False,
+        step: int | None = None,
+        by_inputs: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        model, slopes = self.model, []  # type: Model, list[Any]
+        with self._arithmetic():
+            values = self._forward(data.inputs, None if step is None else (step, 0), slopes)
+            if not upstream:
+                delta: Any = self._loss(data, values[-1])[1]
+            elif raw:
+                delta = self._load(data.targets, None)
+            else:
+                scaling = model.output_scaling
+                delta = self._load(data.targets, scaling.derivative if scaling else None)
+                delta = pull_back(self.architecture.output, values[-1], delta, self.m)
+            delta = self._backward(values, slopes, delta.astype(self.dtype, copy=False))
+            if data.sparse or not by_inputs:
+                return self._gradient, None
+            delta, scaling = delta @ model.weights[0].T, model.input_scaling
+            return self._gradient, scaling.derivative(delta, self.dtype) if scaling else delta
+
+    def update(self, gradient: np.ndarray, weight: float) -> float:
+        model, settings, split = self.model, self.model.settings, self.model.layout.bias_offsets[0]
+        with self._arithmetic():
+            squares: Any = float(gradient @ gradient)
+            if not squares < math.inf:
+                raise DivergenceError
+            batch: Any = weight, squares, NumpyMath(np.dtype("f8"))
+            derived = {k: float(v) for k, v in updates.advance(settings, settings, *batch).items()}  # type: ignore[arg-type]
+            scalars, weights = SimpleNamespace(**derived), model.planes[0, :split]
+            penalty = scalars.l2 and scalars.l2 * float(weights @ weights) / 2
+            for part, penalized in ((slice(split), 1), (slice(split, None), 0)):
+                state: Any = model.live_planes[:, part]
+                g = updates.full_gradient(state[0], gradient[part], penalized, scalars)  # type: ignore[arg-type]
+                new = updates.RULES[model.rule].apply(state[0], g, scalars, self.m, *state[1:])
+                for plane, values in zip(state, new, strict=True):
+                    plane[...] = values
+        for name in updates.CLOCK:
+            setattr(settings, name, derived[name])
+        return penalty
+
+    def workspace_bytes(self, batch_size: int) -> int:
+        inputs, *hidden, outputs = self.architecture.layers
+        held = batch_size * (
+            inputs + 5 * sum(hidden) // 4 + 2 * max(hidden, default=0) + 5 * outputs
+        )
+        temporaries = 5 * self.model.layout.size  # the update's, once the batch is freed
+        return (self.model.layout.size + max(held, temporaries)) * self.dtype.itemsize

@@ -33,6 +33,10 @@ def finite_range(limits: Range, dtype: np.dtype) -> Range:
     return max(limits[0], -largest), min(limits[1], largest)
 
 
+def target_range(architecture: Architecture, labelled: bool) -> Range:
+    return (0, architecture.layers[-1] - 1) if labelled else architecture.target_range
+
+
 def check_values(
     name: str, array: np.ndarray, limits: Range, dtype: np.dtype, rule: str = ""
 ) -> None:
@@ -180,16 +184,13 @@ class Data:
         weights = None if self.weights is None else np.concatenate([self.weights, other.weights])
         return Data(inputs, targets, weights, self.labelled)
 
-    def target_range(self, architecture: Architecture) -> Range:
-        return (0, architecture.layers[-1] - 1) if self.labelled else architecture.target_range
-
     def check(self, architecture: Architecture) -> None:
         dtype = architecture.dtype
         if not self.sparse:
             check_values("X", self.inputs, ANY_REAL, dtype)
         if self.targets is not None:
             rule = "labels run" if self.labelled else f"{architecture.loss} takes targets"
-            check_values("y", self.targets, self.target_range(architecture), dtype, rule)
+            check_values("y", self.targets, target_range(architecture, self.labelled), dtype, rule)
         if self.weights is not None:
             check_values("sample_weight", self.weights, NON_NEGATIVE, dtype, "weights run")
 

@@ -4,6 +4,7 @@ Rows are given as `order`: int64 row numbers, or a `range` with step 1.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,10 @@ class Engine(ABC):
     @abstractmethod
     def update(self, gradient: np.ndarray, weight: float) -> float:
         """One optimizer step from a summed gradient. Returns the L2 penalty before the step."""
+
+    @abstractmethod
+    def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
+        """The shuffle of formulas/shuffle.py, as int64."""
 
     @abstractmethod
     def workspace_bytes(self, batch_size: int) -> int:

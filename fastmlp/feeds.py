@@ -1,6 +1,7 @@
 """Feeds: which rows an epoch trains on, and in what order."""
 
 import hashlib
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from .architecture import Architecture
 from .arrays import on_disk
 from .classes import row_classes
 from .data import Data
-from .engine import Order
+from .engine import Engine, Order
 
 Piece = tuple[Data, Order]
 
@@ -28,21 +29,14 @@ class Feed(Protocol):
 
 
 class Dice:
-    """A random stream for each purpose, so that the seed and the epoch are the whole state."""
+    """A shuffle for each purpose, so that the seed and the epoch are the whole random state."""
 
-    def __init__(self, seed: int, rank: int = 0) -> None:
-        self.key, self.generator = (seed, rank), np.random.default_rng(0)
+    def __init__(self, engine: Engine, seed: int, rank: int = 0) -> None:
+        self.engine, self.key = engine, (seed, rank)
 
-    def __call__(self, *purpose: str | int) -> np.random.Generator:
+    def permutation(self, count: int, *purpose: str | int) -> np.ndarray:
         digest = hashlib.sha256(repr((self.key, purpose)).encode()).digest()
-        state, increment = (int.from_bytes(half, "little") for half in (digest[:16], digest[16:]))
-        self.generator.bit_generator.state = {  # several times quicker than a new generator
-            "bit_generator": "PCG64",
-            "state": {"state": state, "inc": increment | 1},
-            "has_uint32": 0,
-            "uinteger": 0,
-        }
-        return self.generator
+        return self.engine.permutation(count, struct.unpack("<4Q", digest))
 
 
 def held_out(data: Data, architecture: Architecture, fraction: float, dice: Dice) -> np.ndarray:
@@ -50,7 +44,7 @@ def held_out(data: Data, architecture: Architecture, fraction: float, dice: Dice
     mask = np.zeros(len(data), bool)
     for start in range(0, len(data), SPAN_ROWS):
         span = slice(start, start + SPAN_ROWS)
-        order = dice("validation", start).permutation(len(mask[span]))
+        order = dice.permutation(len(mask[span]), "validation", start)
         if (classes := row_classes(data, architecture, span)) is not None:
             # Line up each class evenly from 0 to 1, so that any first part is a fair sample.
             order = order[np.argsort(classes[order], kind="stable")]
@@ -89,14 +83,15 @@ class ArrayFeed:
     def scan(self) -> Iterator[Piece]:
         return ((self.data, rows) for rows in self._spans() if len(rows))
 
-    def _buffers(self, random: np.random.Generator) -> Iterator[np.ndarray]:
+    def _buffers(self, dice: Dice, epoch: int) -> Iterator[np.ndarray]:
         """Blocks of neighbouring rows in random order, then the rows of each buffer of blocks."""
         size, total = self.span // BUFFER_BLOCKS, len(self.data)
-        starts = random.permutation(-(-total // size)) * size
+        starts = dice.permutation(-(-total // size), "blocks", epoch) * size
         for group in np.array_split(starts, -(-len(starts) // BUFFER_BLOCKS)):
             rows = (group[:, None] + np.arange(size)).ravel()
             rows = rows[rows < total]
-            yield random.permutation(rows if self.mask is None else rows[self.mask[rows]])
+            rows = rows if self.mask is None else rows[self.mask[rows]]
+            yield rows[dice.permutation(len(rows), "buffer", epoch, int(group[0]))]
 
     def pieces(self, epoch: int, batch_size: int) -> Iterator[Piece]:
         if self.dice is None or batch_size >= self.count:  # one batch has no order to speak of
@@ -104,10 +99,10 @@ class ArrayFeed:
                 return iter([(self.data, range(self.count))])
             orders = self._spans()
         elif self._all is None:
-            orders = self._buffers(self.dice("epoch", epoch))
+            orders = self._buffers(self.dice, epoch)
         else:
-            rows = self.count if self.mask is None else self._all
-            return iter([(self.data, self.dice("epoch", epoch).permutation(rows))])
+            order = self.dice.permutation(self.count, "epoch", epoch)
+            return iter([(self.data, order if isinstance(self._all, range) else self._all[order])])
         return self._whole_batches(orders, batch_size)
 
     def _whole_batches(self, orders: Iterable[Order], batch_size: int) -> Iterator[Piece]:
@@ -177,9 +172,11 @@ class ChunkFeed:
     def pieces(self, epoch: int, batch_size: int) -> Iterator[Piece]:
         waiting: Data | None = None
         for position, data in enumerate(self._read_ahead()):
-            order = np.arange(len(data))
-            if self.dice:
-                self.dice("chunk", epoch, position).shuffle(order)
+            order = (
+                self.dice.permutation(len(data), "chunk", epoch, position)
+                if self.dice
+                else np.arange(len(data))
+            )
             if waiting is not None:
                 missing = batch_size - len(waiting)
                 waiting, order = waiting.followed_by(data.take(order[:missing])), order[missing:]

@@ -104,7 +104,7 @@ class Fit:
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Feed, Data | None]:
         architecture, dice = (
             self.learner.architecture,
-            Dice(self.learner.recipe.seed, self.cluster.rank),
+            Dice(self.learner.engine, self.learner.recipe.seed, self.cluster.rank),
         )
         self.held: ArrayFeed | None = None
         self.class_table = None

@@ -16,7 +16,6 @@ from .arrays import column_names
 from .backends import make_engine
 from .data import Data, read_inputs, windows
 from .errors import OutOfRange
-from .feeds import Dice
 from .formulas.activations import identity
 from .formulas.updates import SETTINGS
 from .model import Affine, Model
@@ -110,7 +109,7 @@ class Learner:
 
     def draw_weights(self) -> None:
         """Uniform, with the variance that keeps each layer's mean square at 1: He's, for relu."""
-        random, m = Dice(self.recipe.seed)("weights"), NumpyMath(np.dtype("f8"))
+        random, m = np.random.default_rng(self.recipe.seed), NumpyMath(np.dtype("f8"))
         grid: Any = np.linspace(-6, 6, 121)[None]
         density = np.exp(-(grid**2) / 2) / (10 * math.sqrt(2 * math.pi))
         for weights, function in zip(

@@ -3,20 +3,21 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .arrays import SparseRows
-from .data import NON_NEGATIVE, Data, finite_range, windows
+from .data import NON_NEGATIVE, Data, finite_range, target_range, windows
 from .engine import Engine, Order, Sums, selection
 from .errors import DivergenceError, OutOfRange
 from .formulas import updates
 from .formulas.dropout import dropout_mask
 from .formulas.objective import ANY_REAL, Range
 from .formulas.outputs import pull_back
+from .formulas.shuffle import domain_bits, permute
 from .model import Affine, Model
 from .numpy_math import NumpyMath
 
@@ -97,7 +98,7 @@ class NumpyEngine(Engine):
         """The sums, and the summed loss's gradient at z."""
         architecture, m, width = self.architecture, self.m, z.shape[1]
         targets = self._load(
-            data.targets, self.model.target_scaling, data.target_range(architecture)
+            data.targets, self.model.target_scaling, target_range(architecture, data.labelled)
         )
         if data.labelled:
             targets = (targets == m.column).astype(self.dtype)
@@ -202,12 +203,20 @@ class NumpyEngine(Engine):
             for part, penalized in ((slice(split), 1), (slice(split, None), 0)):
                 state: Any = model.live_planes[:, part]
                 g = updates.full_gradient(state[0], gradient[part], penalized, scalars)  # type: ignore[arg-type]
-                new = updates.RULES[model.rule].apply(state[0], g, scalars, self.m, *state[1:])
+                new = updates.RULES[model.rule].apply(
+                    state[0], g, g * g, scalars, self.m, *state[1:]
+                )
                 for plane, values in zip(state, new, strict=True):
                     plane[...] = values
         for name in updates.CLOCK:
             setattr(settings, name, derived[name])
         return penalty
+
+    def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
+        bits = domain_bits(count)
+        arguments: Any = np.arange(2**bits, dtype="u8"), 2**bits - 1, bits // 2, keys
+        rows: Any = permute(*arguments)
+        return rows.compress(rows < count).view(np.int64)
 
     def workspace_bytes(self, batch_size: int) -> int:
         inputs, *hidden, outputs = self.architecture.layers

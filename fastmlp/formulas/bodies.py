@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from . import updates
+from . import shuffle, updates
 from .activations import ACTIVATIONS
 from .dropout import dropout_mask
 from .formula import Formula
@@ -87,9 +87,11 @@ def update(name: str) -> Body:
     def compute(m: Math) -> Results:
         given = _inputs(m, ("weight", "gradient", "penalized", *updates.SCALARS))
         g = updates.full_gradient(given.weight, given.gradient, given.penalized, given)
-        usable = m.where(g * g < math.inf, g, 0)  # so that no weight ever becomes NaN
-        new = rule.apply(given.weight, usable, given, m, *map(m.tape.input, states))
-        tally = given.weight * given.weight + g * g * 0
+        square = g * g
+        usable = square < math.inf  # the rest counts as 0, so that no weight ever becomes NaN
+        gradient = m.where(usable, g, 0), m.where(usable, square, 0)
+        new = rule.apply(given.weight, *gradient, given, m, *map(m.tape.input, states))
+        tally = given.weight * given.weight + m.where(usable, 0, math.nan)
         return {**dict(zip(("weight", *states), new, strict=True)), "tally": tally}
 
     return Body("update", name, True, compute)
@@ -106,9 +108,16 @@ def _advance(m: Math) -> Results:
     return dict(updates.advance(given, clock, weight, squares, m))
 
 
+def _permute(m: Math) -> Results:
+    x, mask, half, *keys = (m.tape.input(n, "bits") for n in ("x", "mask", "half", *shuffle.KEYS))
+    return {"row": shuffle.permute(x, mask, half, keys)}
+
+
 # The update kernel adds up the threads' gradients; this body stores that sum as it is.
 COLLECT = Body("update", "collect", True, _collect)
+# These two are always 64 bits wide.
 ADVANCE = Body("advance", "clock", True, _advance)
+PERMUTE = Body("shuffle", "rows", True, _permute)
 
 
 def builtin_bodies() -> Iterator[Body]:
@@ -118,4 +127,4 @@ def builtin_bodies() -> Iterator[Body]:
         yield from (output(function), output_gradient(function))
     yield from (loss_term(each.formula) for each in LOSSES.values())
     yield from map(update, updates.RULES)
-    yield from (COLLECT, ADVANCE)
+    yield from (COLLECT, ADVANCE, PERMUTE)

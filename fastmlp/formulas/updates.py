@@ -50,29 +50,31 @@ def full_gradient(w: Lanes, summed: Lanes, penalized: Any, s: Any) -> Lanes:
 
 
 class Rule(NamedTuple):
-    """`apply(w, g, s, m, *moments)` gives the new w and the new moments."""
+    """`apply(w, g, g², s, m, *moments)` gives the new w and the new moments."""
 
     apply: Callable[..., tuple[Lanes, ...]]
     moments: int
 
 
-def _descent(w: Lanes, g: Lanes, s: Any, m: Math) -> tuple[Lanes, ...]:
+def _descent(w: Lanes, g: Lanes, g2: Lanes, s: Any, m: Math) -> tuple[Lanes, ...]:
     return (w - (s.rate * s.take1) * g,)
 
 
-def _momentum(w: Lanes, g: Lanes, s: Any, m: Math, velocity: Lanes) -> tuple[Lanes, ...]:
+def _momentum(w: Lanes, g: Lanes, g2: Lanes, s: Any, m: Math, velocity: Lanes) -> tuple[Lanes, ...]:
     velocity = s.keep1 * velocity + s.take1 * g
     return w - s.rate * velocity, velocity
 
 
-def _nesterov(w: Lanes, g: Lanes, s: Any, m: Math, velocity: Lanes) -> tuple[Lanes, ...]:
+def _nesterov(w: Lanes, g: Lanes, g2: Lanes, s: Any, m: Math, velocity: Lanes) -> tuple[Lanes, ...]:
     velocity = s.keep1 * velocity + s.take1 * g
     return w - s.rate * (s.keep1 * velocity + s.take1 * g), velocity
 
 
-def _adam(w: Lanes, g: Lanes, s: Any, m: Math, mean: Lanes, square: Lanes) -> tuple[Lanes, ...]:
+def _adam(
+    w: Lanes, g: Lanes, g2: Lanes, s: Any, m: Math, mean: Lanes, square: Lanes
+) -> tuple[Lanes, ...]:
     mean = s.keep1 * mean + s.take1 * g
-    square = s.keep2 * square + s.take2 * (g * g)
+    square = s.keep2 * square + s.take2 * g2
     return w * s.shrink - s.rate * (mean / (m.sqrt(square) + s.eps)), mean, square
 
 

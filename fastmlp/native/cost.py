@@ -15,10 +15,11 @@ from .target import Target
 
 MULTIPLY_NS = 0.125  # one vector multiply-add
 ACTIVATE_NS = 1.0  # one vector through an activation
-UPDATE_NS = 2.0  # one vector through the optimizer
-READ_NS = 0.6  # one vector of weights from beyond the L1 cache
-CROSSING_NS = 2.5  # one cache line from another core
-BARRIER_NS = 250.0
+UPDATE_NS = 3.0  # one vector through the optimizer
+READ_NS = 0.4  # one vector of weights from beyond the L1 cache
+# These two are for cores that share no cache, so that threads do not lose wherever they land.
+CROSSING_NS = 8.0  # one cache line handed to another core
+BARRIER_NS = 1500.0
 WAKE_NS = 15_000.0  # charged to calls that do not come in quick succession
 THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
 
@@ -53,7 +54,7 @@ class Task(NamedTuple):
 class Split(NamedTuple):
     """Each of `groups` takes a share of the batch through the network, `block` rows at a time.
 
-    A group has its own buffers and gradient. Its `members` threads divide each layer.
+    A group has its own buffers and gradient. Its `members` threads divide each layer's inputs.
     """
 
     groups: int
@@ -73,21 +74,12 @@ def divide(count: int, parts: int, unit: int = 1) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 
-def grid(rows: int, vectors: int, members: int, row_unit: int) -> tuple[int, int, float]:
-    """Row parts and column parts of a (rows, vectors) product, and the largest part's share."""
-
-    def largest(row_parts: int) -> tuple[int, int]:
-        height = min(rows, round_up(-(-rows // row_parts), row_unit))
-        return height, -(-vectors // (members // row_parts))
-
-    def cost(row_parts: int) -> float:
-        height, width = largest(row_parts)
-        # Reading the weights costs as much as some more rows, and narrow tiles run slower.
-        return (height + 16) * (width + 0.5)
-
-    row_parts = min((parts for parts in range(1, members + 1) if members % parts == 0), key=cost)
-    height, width = largest(row_parts)
-    return row_parts, members // row_parts, height * width / (rows * vectors)
+def owned_inputs(architecture: Architecture, task: Task, layer: int, members: int) -> list[range]:
+    """Each member's inputs of a layer. Deltas are written in whole cache lines, where there are any."""
+    line = LINE_BYTES // architecture.dtype.itemsize
+    return divide(
+        architecture.layers[layer], members, line if layer or task.goal == "backward" else 1
+    )
 
 
 def _block(architecture: Architecture, task: Task, share: int, members: int) -> int:
@@ -116,21 +108,23 @@ def estimate(
         vectors = -(-fan_out // lanes)
         weights = fan_in * vectors
         products = 1 + task.learns * (1 + (layer > 0))
-        row_parts, column_parts, part = grid(block, vectors, members, lanes)
+        part = len(owned_inputs(architecture, task, layer, members)[0]) / fan_in
         if layer == 0 and isinstance(task.inputs, int):
-            time += share * products * task.inputs * vectors * 3 * READ_NS / members
+            time += share * part * products * task.inputs * vectors * 3 * READ_NS
         else:
-            time += share * part * (products * weights * MULTIPLY_NS + vectors * ACTIVATE_NS)
-            time += blocks * products * weights * READ_NS / column_parts
-            if column_parts > 1:  # each member reads what the others wrote
-                time += share / row_parts * products * (fan_in / lanes) * crossing / 2
+            time += part * products * weights * (share * MULTIPLY_NS + blocks * READ_NS)
+        time += share * vectors * ACTIVATE_NS / members
+        if (
+            members > 1
+        ):  # partial sums, and then deltas, are written on one core and read on another
+            time += (
+                share * vectors * (1 + task.learns) * (crossing * (members - 1) / members + READ_NS)
+            )
         if task.learns:
             time += weights * UPDATE_NS * (1 / threads if groups > 1 else part)
             # Gradients travel to the thread that updates, and new weights travel back.
             time += 2 * weights * crossing * (groups - 1) / threads
-            if members > 1 and (layer > 0 or row_parts > 1):
-                time += weights * crossing / members
-    stages = len(architecture.layers) * (1 + task.learns) * blocks if members > 1 else 2
+    stages = len(architecture.shapes) * (1 + task.learns) * blocks if members > 1 else 2
     time += stages * BARRIER_NS * (threads - 1).bit_length()
     if threads > 1 and not task.learns:
         time += WAKE_NS

@@ -1,6 +1,8 @@
 """The engine over native kernels: it finds a plan for each call, and runs it in short slices."""
 
-from collections.abc import Iterator
+import ctypes
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,16 @@ from ..arrays import SparseRows
 from ..data import WINDOW_BYTES, Data
 from ..engine import Engine, Order, Sums, selection
 from ..errors import DivergenceError, OutOfRange
+from ..formulas.bodies import PERMUTE
+from ..formulas.shuffle import domain_bits
 from ..machine import default_threads
 from ..model import Model
 from .cost import Task, choose_split
 from .plan import Plan
-from .records import INVALID
+from .records import INVALID, KERNEL_TYPE, Shuffle
 from .target import Kernels
 from .team import run_on_team
 
-CALL_NS = 40e6  # Python sees Ctrl-C only between calls
 MAX_PLANS = 8
 
 
@@ -25,6 +28,11 @@ def _bucket(rows: int) -> int:
     """Rounded up to four significant bits, so that similar sizes share a plan."""
     spare = rows.bit_length() - 4
     return rows if spare <= 0 else -(-rows >> spare) << spare
+
+
+@functools.cache
+def _shuffle_kernel(kernels: Kernels) -> Any:
+    return KERNEL_TYPE(kernels.formula(PERMUTE, np.dtype("f8")))
 
 
 class NativeEngine(Engine):
@@ -41,11 +49,7 @@ class NativeEngine(Engine):
     def make_plan(self, task: Task, dry: bool = False) -> Plan:
         threads = self.threads or default_threads()
         split = choose_split(self.model.architecture, self.kernels.target, task, threads)
-        plan = Plan(self.model, task, split, self.kernels, self.bf16, dry)
-        plan.rows_per_call = max(
-            split.block * split.groups, int(task.rows * CALL_NS / split.nanoseconds)
-        )
-        return plan
+        return Plan(self.model, task, split, self.kernels, self.bf16, dry)
 
     def _take(self, key: tuple[Any, ...]) -> Plan:
         plan = self._plans.pop(key, None)
@@ -225,6 +229,12 @@ class NativeEngine(Engine):
                 total = total.plus(self.train(piece, rows, batch_size))
             return total
         return super().train(data, order, batch_size)  # each step is too long for one call
+
+    def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
+        order, bits = np.empty(count + 1, np.int64), domain_bits(count)
+        op = Shuffle(order.ctypes.data, count, 2**bits - 1, bits // 2, *keys)
+        _shuffle_kernel(self.kernels)(ctypes.addressof(op), 0, 0, 0)
+        return order[:count]
 
     def workspace_bytes(self, batch_size: int) -> int:
         task = Task("train", _bucket(batch_size), self.dtype, self.dtype, dropout=True)

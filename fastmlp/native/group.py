@@ -1,22 +1,22 @@
-"""The operations that take one block of rows through the network and back, for one group."""
+"""The operations that take one block of rows through the network and back, for one group.
 
-from collections.abc import Iterator
-from typing import Any
+Each member of a group owns a slice of every layer's inputs, and with it whole rows of that
+layer's weights. It alone reads and updates them, so weights never move between cores. Forward,
+the members add up their partial sums; backward, they share their deltas.
+"""
 
-import numpy as np
+from collections.abc import Callable
 
-from ..data import NON_NEGATIVE, Data, finite_range
 from ..formulas import bodies
 from ..formulas.activations import identity
-from ..formulas.objective import ANY_REAL, Range
-from ..machine import LINE_BYTES
-from ..model import Affine, Model
-from .cost import Task, divide, grid
+from ..model import Model
+from .cost import Task, divide, owned_inputs
 from .head import HeadOps
 from .program import Arena, Finish, Matrix, Program, batch_rows
-from .records import BARRIER, Activate, Job, Move, Op, SparseProduct
+from .records import BARRIER, Activate, Op, SparseProduct
 
-PREFETCH_LINES = 48  # how far the gather reads ahead
+# (member, layer, is it the bias, rows of that array) → what updates them from gradient strips
+FusedUpdate = Callable[[Program, int, int, range], Finish]
 
 
 def parameters(model: Model, base: int, layer: int) -> tuple[Matrix, Matrix]:
@@ -29,100 +29,129 @@ def parameters(model: Model, base: int, layer: int) -> tuple[Matrix, Matrix]:
 
 
 class Group:
-    """Threads that share a block's buffers. A stage is work that they do between two barriers."""
-
     def __init__(
-        self, model: Model, task: Task, arena: Arena, job: int, block: int, members: list[Program]
+        self, model: Model, task: Task, arena: Arena, block: int, members: list[Program]
     ) -> None:
-        self.model, self.task, self.arena, self.job = model, task, arena, job
-        self.block, self.members = block, members
-        self.architecture = architecture = model.architecture
-        self.layers = architecture.layers[: None if task.layer is None else task.layer + 2]
-        self.line = LINE_BYTES // arena.dtype.itemsize
-        # values[l] is layer l's input. deltas[l] first holds its slopes, then its gradient.
-        sizes = [1 if task.sparse else self.layers[0], *self.layers[1:]]
-        self.values = [arena.matrix(block, width) for width in sizes]
-        inner = [arena.matrix(block, width) for width in self.layers[1:-1] if task.learns]
-        self.deltas = [self.values[0], *inner, self.values[-1]]
-        self.row_parts = divide(block, len(members), arena.lanes)
-        self._last_rows: list[range] | None = None
+        self.model, self.task, self.arena, self.members = model, task, arena, members
+        self.architecture, self.rows = model.architecture, range(block)
+        self.layers = layers = self.architecture.layers[
+            : None if task.layer is None else task.layer + 2
+        ]
+        self.last = len(layers) - 2
+        self.base = model.planes.ctypes.data
+        # owned[l][m] are member m's inputs of layer l, and values[l][m] holds them.
+        self.owned = [
+            owned_inputs(self.architecture, task, layer, len(members))
+            for layer in range(self.last + 1)
+        ]
+        self.values = [
+            [arena.matrix(block, 1 if task.sparse and not layer else len(part)) for part in parts]
+            for layer, parts in enumerate(self.owned)
+        ]
+        # Like values. A slope is the activation's derivative, times any dropout mask.
+        rows = block * (task.learns or task.dropout)
+        self.slopes = [
+            [arena.matrix(rows, len(part)) for part in parts] for parts in self.owned[1:]
+        ]
+        # deltas[l] is for layer l's outputs. A lone member's overwrite its slopes.
+        shared = len(members) > 1
+        hidden = zip(layers[1:-1], self.slopes, strict=True)
+        self.deltas = [arena.matrix(rows, width) if shared else own[0] for width, own in hidden]
+        self.deltas.append(arena.matrix(block, layers[-1]))  # it first holds the last layer's sums
 
     def barrier(self) -> None:
-        if len(self.members) > 1:
-            for member in self.members:
-                member.block_ops.append(Op(kind=BARRIER))
-        self._last_rows = None
+        for member in self.members if len(self.members) > 1 else ():
+            member.block_ops.append(Op(kind=BARRIER))
 
-    def _by_rows(self, parts: list[range]) -> Iterator[tuple[Program, range]]:
-        """A stage that divides whole rows. It needs no barrier if the last divided them alike."""
-        if self._last_rows != parts and self.members[0].block_ops:
-            self.barrier()
-        self._last_rows = parts
-        return ((member, rows) for member, rows in zip(self.members, parts, strict=True) if rows)
-
-    def _grid(self, width: int) -> tuple[int, list[range]]:
-        """How many ways a product with `width` columns divides its rows, and its columns' parts."""
-        lanes = self.arena.lanes
-        row_parts, column_parts, _ = grid(self.block, -(-width // lanes), len(self.members), lanes)
-        return row_parts, divide(width, column_parts, self.line)
-
-    def _cells(
-        self, rows: list[range], columns: list[range]
-    ) -> Iterator[tuple[Program, range, range]]:
-        cells = ((r, c) for r in rows for c in columns)
-        return ((m, r, c) for m, (r, c) in zip(self.members, cells, strict=True) if r and c)
-
-    def _move(
-        self, kernel: str, array: str, buffer: Matrix, rows: range, columns: int,
-        scaling: Affine | None, limits: Range = ANY_REAL, **options: Any,
-    ) -> Move:  # fmt: skip
-        arena = self.arena
-        low, high = finite_range(limits, arena.dtype)
-        return Move(
-            arena.kernel(kernel, scaled=scaling is not None, **options),
-            array=self.job + getattr(Job, array).offset,
-            buffer=buffer.at(rows.start).address,
-            shift=arena.hold(scaling.shift) if scaling else 0,
-            scale=arena.hold(scaling.scale) if scaling else 0,
-            stride=buffer.stride,
-            columns=columns,
-            lookahead=min(16, 1 + PREFETCH_LINES * self.line // columns),
-            low=low,
-            high=high,
-            **batch_rows(rows),
-        )
+    def _owners(self, layer: int) -> list[tuple[Program, range, Matrix]]:
+        owners = zip(self.members, self.owned[layer], self.values[layer], strict=True)
+        return [(member, part, values) for member, part, values in owners if part]
 
     def forward(self) -> None:
-        task, lanes = self.task, self.arena.lanes
-        if isinstance(task.inputs, np.dtype):
-            few = self.block < lanes * len(self.members)
-            for member, rows in self._by_rows(
-                divide(self.block, len(self.members), 1 if few else lanes)
-            ):
-                place = self.values[0], rows, self.layers[0], self.model.input_scaling
-                member.block_ops.append(
-                    self._move("gather", "inputs", *place, source=task.inputs.str[1:])
-                )
-        for layer, width in enumerate(self.layers[1:]):
-            weights, bias = parameters(self.model, self.model.planes.ctypes.data, layer)
-            row_parts, columns = self._grid(width)
-            if len(columns) == 1 or (layer == 0 and task.sparse):
-                cells: Any = [(m, r, range(width)) for m, r in self._by_rows(self.row_parts)]
+        for member, part, values in () if self.task.sparse else self._owners(0):
+            member.move(
+                "gather",
+                "inputs",
+                values,
+                self.rows,
+                part,
+                self.model.input_scaling,
+                source=self.task.inputs,
+            )
+        for layer in range(self.last + 1):
+            if len(self.members) > 1:
+                self._exchange_sums(layer)
             else:
-                self.barrier()
-                cells = self._cells(divide(self.block, row_parts, lanes), columns)
-            for member, rows, part in cells:
-                a, b = self.values[layer].at(rows.start), weights.at(0, part.start)
-                c, start = self.values[layer + 1].at(rows.start, part.start), bias.at(0, part.start)
-                finish, depth = self._activation(layer, rows, part.start), self.layers[layer]
-                if layer == 0 and task.sparse:  # the bias, then the entries, then the activation
-                    member.product(a, b, c, rows, width, start=start)
-                    member.block_ops.append(self._sparse(c, b, rows, range(depth), gradient=False))
-                    member.block_ops += [finish(0, width)] if finish else []
-                else:
-                    member.product(
-                        a, b, c, rows, len(part), depth=depth, start=start, finish=finish
-                    )
+                [(_, _, part, sums)] = self._receivers(layer)
+                self._sums(
+                    layer,
+                    0,
+                    self.rows,
+                    part,
+                    sums,
+                    self._activation(layer, 0, self.rows, part, sums),
+                )
+        for member, rows, _, sums in self._receivers(self.last):
+            HeadOps(self.model, self.task, member, rows, sums, self.layers[-1]).emit()
+
+    def _receivers(self, layer: int) -> list[tuple[Program, range, range, Matrix]]:
+        """Who finishes which rows and columns of a layer's sums, and where.
+
+        The last layer is divided by rows, since a loss needs a row's outputs together.
+        """
+        if layer < self.last:
+            return [(member, self.rows, *rest) for member, *rest in self._owners(layer + 1)]
+        shares = zip(
+            self.members, divide(len(self.rows), len(self.members), self.arena.lanes), strict=True
+        )
+        return [
+            (m, rows, range(self.layers[-1]), self.deltas[-1].at(rows.start))
+            for m, rows in shares
+            if rows
+        ]
+
+    def _exchange_sums(self, layer: int) -> None:
+        owners, receivers = self._owners(layer), self._receivers(layer)
+        inboxes = [
+            self.arena.matrix(len(owners) * len(rows), len(part)) for _, rows, part, _ in receivers
+        ]
+        for index, (sender, _, _) in enumerate(owners):
+            # What others wait for goes first.
+            for (member, rows, part, _), inbox in sorted(
+                zip(receivers, inboxes, strict=True), key=lambda each: each[0][0] is sender
+            ):
+                self._sums(layer, index, rows, part, inbox.at(index * len(rows)), None)
+        self.barrier()
+        for index, ((member, rows, part, sums), inbox) in enumerate(
+            zip(receivers, inboxes, strict=True)
+        ):
+            member.add_up(inbox, len(owners), len(rows), sums, rows, len(part))
+            if finish := self._activation(layer, index, rows, part, sums):
+                member.block_ops.append(finish(0, len(part)))
+
+    def _sums(
+        self,
+        layer: int,
+        index: int,
+        rows: range,
+        columns: range,
+        sums: Matrix,
+        finish: Finish | None,
+    ) -> None:
+        """One owner's inputs times its rows of the weights. The last owner also has the bias."""
+        owners, width = self._owners(layer), len(columns)
+        member, part, values = owners[index]
+        weights, bias = (
+            each.at(0, columns.start) for each in parameters(self.model, self.base, layer)
+        )
+        start = bias if index == len(owners) - 1 else None
+        if layer == 0 and self.task.sparse:
+            member.product(values, weights, sums, rows, width, start=start)
+            member.block_ops.append(self._sparse(sums, weights, rows, width, part, gradient=False))
+            member.block_ops += [finish(0, width)] if finish else []
+        else:
+            factors = values.at(rows.start), weights.at(part.start)
+            member.product(*factors, sums, rows, width, depth=len(part), start=start, finish=finish)
 
     def _rate(self, layer: int) -> float:
         return self.architecture.dropout[layer] if self.task.dropout else 0.0
@@ -133,34 +162,36 @@ class Group:
             activations[layer] is identity and not self._rate(layer)
         )
 
-    def _activation(self, layer: int, rows: range, first_column: int) -> Finish | None:
+    def _activation(
+        self, layer: int, index: int, rows: range, columns: range, values: Matrix
+    ) -> Finish | None:
+        """For the layer's receiver `index`."""
         if self._is_linear(layer):
             return None
-        rate, values = self._rate(layer), self.values[layer + 1]
+        rate, slopes = self._rate(layer), self.slopes[layer][index] if layer < self.last else values
         mode = "dropout" if rate else "train" if self.task.learns else "predict"
         kernel = self.arena.formula(bodies.activate(self.architecture.activations[layer], mode))
-        # Dropout always writes slopes. Without a backward pass they go to a buffer nobody reads.
-        unread = (
-            self.arena.matrix(self.block, self.layers[layer + 1])
-            if rate and not self.task.learns
-            else values
-        )
-        slopes = self.deltas[layer + 1] if self.task.learns else unread
-        return lambda column, columns: Activate(
+        return lambda column, count: Activate(
             kernel,
-            values=values.at(rows.start, first_column + column).address,
-            slopes=slopes.at(rows.start, first_column + column).address,
+            values=values.at(0, column).address,
+            slopes=slopes.at(0, column).address,
             stride=values.stride,
-            columns=columns,
-            first_column=first_column + column,
+            columns=count,
+            first_column=columns.start + column,
             key=self.model.dropout_key ^ layer << 24,
             rate=rate,
             **batch_rows(rows),
         )
 
     def _sparse(
-        self, dense: Matrix, table: Matrix, rows: range, features: range, gradient: bool
-    ) -> Any:
+        self,
+        dense: Matrix,
+        table: Matrix,
+        rows: range,
+        columns: int,
+        features: range,
+        gradient: bool,
+    ) -> SparseProduct:
         scaling = self.model.input_scaling
         return SparseProduct(
             self.arena.kernel("sparse", gradient=gradient),
@@ -169,123 +200,67 @@ class Group:
             scale=self.arena.hold(scaling.scale) if scaling else 0,
             dense_stride=dense.stride,
             table_stride=table.stride,
-            columns=self.layers[1],
+            columns=columns,
             first_feature=features.start,
             last_feature=features.stop,
             **batch_rows(rows),
         )
 
-    def head(self) -> None:
-        """From the last sums to the predictions, or to the loss and the sums' gradient."""
-        task, sums, width = self.task, self.values[-1], self.layers[-1]
-        final = not task.raw and task.layer is None
-        scaling = self.model.output_scaling if final else None
-        for member, rows in self._by_rows(self.row_parts):
-            head = HeadOps(
-                member, rows, sums, width, self.architecture.output if final else identity
-            )
-            if task.goal == "predict":
-                head.predict()
-                member.block_ops.append(
-                    self._move("scatter", "outputs", sums, rows, width, scaling)
-                )
-            elif task.upstream:
-                upstream = scaling.derivative if scaling else None
-                head.pull_back(self._gather_columns(head, "targets", task.targets, width, upstream))
-            else:
-                limits = Data(None, labelled=task.labelled).target_range(self.architecture)
-                columns = 1 if task.labelled else self.architecture.target_width
-                place = columns, self.model.target_scaling, limits
-                targets = self._gather_columns(head, "targets", task.targets, *place)
-                weights = None
-                if task.weighted:
-                    weights = self._gather_columns(
-                        head, "weights", np.dtype("f8"), 1, None, NON_NEGATIVE
+    def backward(self, gradient: int | FusedUpdate) -> None:
+        """Sum the gradient into the flat buffer at this address, or update the weights right away."""
+        for layer in range(self.last, -1, -1):
+            for index, (member, part, _) in enumerate(self._owners(layer)):
+                if layer:
+                    gate = None if self._is_linear(layer - 1) else self.slopes[layer - 1][index]
+                    self._pass_deltas(
+                        member, layer, part, self.deltas[layer - 1].at(0, part.start), gate
                     )
-                head.loss(
-                    self.architecture.loss,
-                    targets,
-                    0 if task.labelled else columns,
-                    weights,
-                    task.learns,
-                )
+            if isinstance(gradient, int):
+                self._store_gradient(layer, gradient)
+            else:
+                self._update_weights(layer, gradient)
+            if layer:
+                self.barrier()
+        scaling = self.model.input_scaling
+        for member, part, values in self._owners(0) if self.task.goal == "backward" else ():
+            self._pass_deltas(member, 0, part, values, None)
+            member.move(
+                "scatter",
+                "outputs",
+                values,
+                self.rows,
+                part,
+                scaling.derivative if scaling else None,
+            )
 
-    def _gather_columns(
-        self,
-        head: HeadOps,
-        array: str,
-        dtype: Any,
-        columns: int,
-        scaling: Affine | None,
-        limits: Range = ANY_REAL,
-    ) -> Matrix:
-        """Gather into a (columns, rows) buffer. One column needs no transpose."""
-        rows, target = head.rows, head.buffer(columns)
-        buffer = target.T if columns == 1 else self.arena.matrix(len(rows), columns)
-        place = buffer.at(-rows.start), rows, columns, scaling, limits
-        head.program.block_ops.append(self._move("gather", array, *place, source=dtype.str[1:]))
-        return target if columns == 1 else head.into_lanes(buffer, target, columns)
-
-    def backward(self, gradient: int | None, update: Any) -> None:
-        """Sum gradients into the flat buffer at `gradient`, or else hand their strips to `update`.
-
-        A layer's weights change one stage after the deltas have passed through them.
-        """
-        last = len(self.layers) - 2
-        for layer in range(last, 0, -1):
-            self._pass_deltas(layer)
-            if layer < last:
-                self._weight_gradient(layer + 1, gradient, update)
-            self.barrier()
-        for layer in range(min(last, 1), -1, -1):
-            self._weight_gradient(layer, gradient, update)
-        if self.task.goal == "backward":
-            self.barrier()  # the input gradient overwrites the inputs
-            self._pass_deltas(0)
-            self.barrier()
-            scaling = self.model.input_scaling
-            for member, rows in self._by_rows(self.row_parts):
-                place = (
-                    self.deltas[0],
-                    rows,
-                    self.layers[0],
-                    scaling.derivative if scaling else None,
-                )
-                member.block_ops.append(self._move("scatter", "outputs", *place))
-
-    def _pass_deltas(self, layer: int) -> None:
-        weights, _ = parameters(self.model, self.model.planes.ctypes.data, layer)
-        row_parts, columns = self._grid(self.layers[layer])
-        gated = layer > 0 and not self._is_linear(layer - 1)
-        for member, rows, part in self._cells(
-            divide(self.block, row_parts, self.arena.lanes), columns
-        ):
-            a, b = self.deltas[layer + 1].at(rows.start), weights.T.at(0, part.start)
-            c = self.deltas[layer].at(rows.start, part.start)
-            member.product(a, b, c, rows, len(part), depth=self.layers[layer + 1], gated=gated)
-
-    def _weight_gradient(self, layer: int, gradient: int | None, update: Any) -> None:
-        """Columns are divided as in the forward pass, so each thread updates weights that it reads."""
-        fan_in, fan_out = self.layers[layer : layer + 2]
-        batch, deltas = range(self.block), self.deltas[layer + 1]
-        sparse = layer == 0 and self.task.sparse
-        row_parts, columns = (
-            (len(self.members), [range(fan_out)]) if sparse else self._grid(fan_out)
+    def _pass_deltas(
+        self, member: Program, layer: int, part: range, target: Matrix, gate: Matrix | None
+    ) -> None:
+        factors = self.deltas[layer], parameters(self.model, self.base, layer)[0].at(part.start).T
+        member.product(
+            *factors, target, self.rows, len(part), depth=self.layers[layer + 1], gate=gate
         )
-        ones = Matrix(self.arena.hold(np.ones(1, self.arena.dtype)), 0, deltas.itemsize, 0)
-        features = divide(fan_in, row_parts, self.line if self.members[0].bf16 else 1)
-        for member, rows, part in self._cells(features, columns):
-            b = deltas.at(0, part.start)
-            pieces = [(0, self.values[layer].T.at(rows.start), rows)]
-            pieces += [(1, ones, range(1))] if rows.start == 0 else []
-            for is_bias, a, own in pieces:
-                if gradient is None:
-                    finish = update(member, layer, is_bias, own, part.start)
-                    member.product(a, b, None, batch, len(part), height=len(own), finish=finish)
-                    continue
-                c = parameters(self.model, gradient, layer)[is_bias]
-                if sparse and not is_bias:
-                    member.block_ops.append(self._sparse(b, c, batch, own, gradient=True))
-                else:
-                    c = c.at(own.start, part.start)
-                    member.product(a, b, c, batch, len(part), height=len(own), start=c)
+
+    def _update_weights(self, layer: int, update: FusedUpdate) -> None:
+        deltas, width = self.deltas[layer], self.layers[layer + 1]
+        for member, part, values in self._owners(layer):
+            finish = update(member, layer, 0, part)
+            member.product(
+                values.T, deltas, None, self.rows, width, height=len(part), finish=finish
+            )
+        member.column_sums(deltas, None, self.rows, width, update(member, layer, 1, range(1)))
+
+    def _store_gradient(self, layer: int, gradient: int) -> None:
+        deltas, width = self.deltas[layer], self.layers[layer + 1]
+        weights, bias = parameters(self.model, gradient, layer)
+        for member, part, values in self._owners(layer):
+            if layer == 0 and self.task.sparse:
+                member.block_ops.append(
+                    self._sparse(deltas, weights, self.rows, width, part, gradient=True)
+                )
+            else:
+                sums = weights.at(part.start)
+                member.product(
+                    values.T, deltas, sums, self.rows, width, height=len(part), start=sums
+                )
+        member.column_sums(deltas, bias, self.rows, width)

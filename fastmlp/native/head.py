@@ -4,40 +4,61 @@ They work on transposed buffers, with rows in the lanes. A narrow output then wa
 and sums over a row need no shuffles.
 """
 
+from typing import Any
+
+import numpy as np
+
+from ..data import NON_NEGATIVE, target_range
 from ..formulas import bodies
 from ..formulas.activations import identity
-from ..formulas.formula import Formula
-from ..formulas.objective import Loss
+from ..formulas.objective import ANY_REAL, Range
+from ..model import Affine, Model
+from .cost import Task
 from .program import Matrix, Program, batch_rows
 from .records import Head
 
 
 class HeadOps:
-    """One thread's `rows` of the last layer's `sums`, which each method overwrites with its result."""
+    """For one thread's `rows`. Their `sums` are overwritten: by predictions, or by their gradient."""
 
     def __init__(
-        self, program: Program, rows: range, sums: Matrix, width: int, output: Formula
+        self, model: Model, task: Task, program: Program, rows: range, sums: Matrix, width: int
     ) -> None:
-        self.program, self.arena, self.rows = program, program.arena, rows
-        self.sums, self.width, self.output = sums.at(rows.start), width, output
+        self.model, self.task, self.program, self.arena = model, task, program, program.arena
+        self.rows, self.sums, self.width = rows, sums, width
+        final = not task.raw and task.layer is None
+        self.output = model.architecture.output if final else identity
+        self.scaling = model.output_scaling if final else None
 
-    def buffer(self, columns: int) -> Matrix:
+    def emit(self) -> None:
+        if self.task.goal == "predict":
+            self._predict()
+        elif self.task.upstream:
+            self._pull_back()
+        else:
+            self._loss()
+
+    def _buffer(self, columns: int) -> Matrix:
         return self.arena.matrix(columns, len(self.rows))
 
-    def into_lanes(self, source: Matrix, target: Matrix, columns: int) -> Matrix:
-        kernel = self.arena.kernel("transpose")
+    def _into_lanes(self, source: Matrix, columns: int) -> Matrix:
+        kernel, extent = self.arena.kernel("transpose"), batch_rows(self.rows)
         return self.program.rearrange(
-            kernel, source, target, columns=columns, **batch_rows(self.rows)
+            kernel, source, self._buffer(columns), columns=columns, **extent
         )
 
-    def _read(self) -> Matrix:
-        return self.into_lanes(self.sums, self.buffer(self.width), self.width)
+    def _into_sums(self, source: Matrix) -> None:
+        kernel, extent = self.arena.kernel("transpose"), batch_rows(self.rows)
+        self.program.rearrange(kernel, source, self.sums, height=self.width, **extent)
 
-    def _write(self, source: Matrix) -> None:
-        kernel = self.arena.kernel("transpose")
-        self.program.rearrange(
-            kernel, source, self.sums, height=self.width, **batch_rows(self.rows)
+    def _gather(
+        self, array: str, dtype: Any, columns: int, scaling: Affine | None, limits: Range = ANY_REAL
+    ) -> Matrix:
+        buffer = self._buffer(1).T if columns == 1 else self.arena.matrix(len(self.rows), columns)
+        self.program.move(
+            "gather", array, buffer, self.rows, range(columns), scaling, limits, dtype
         )
+        return buffer.T if columns == 1 else self._into_lanes(buffer, columns)
 
     def _apply(
         self,
@@ -48,7 +69,7 @@ class HeadOps:
         **fields: float,
     ) -> Matrix:
         """Run a formula into a new buffer, or add its results `onto` an old one."""
-        results = onto or self.buffer(self.width)
+        results = onto or self._buffer(self.width)
         op = Head(
             self.arena.formula(body),
             outputs=outputs.address,
@@ -62,22 +83,33 @@ class HeadOps:
         self.program.block_ops.append(op)
         return results
 
-    def predict(self) -> None:
+    def _predict(self) -> None:
         if self.output is not identity:
-            sums = self._read()
-            self._write(self._apply(bodies.output(self.output), sums, sums))
+            sums = self._into_lanes(self.sums, self.width)
+            self._into_sums(self._apply(bodies.output(self.output), sums, sums))
+        self.program.move(
+            "scatter", "outputs", self.sums, self.rows, range(self.width), self.scaling
+        )
 
-    def pull_back(self, upstream: Matrix) -> None:
+    def _pull_back(self) -> None:
+        scaling = self.scaling.derivative if self.scaling else None
+        slopes = self._gather("targets", self.task.targets, self.width, scaling)
         if self.output is not identity:
-            upstream = self._apply(bodies.output_gradient(self.output), self._read(), upstream)
-        self._write(upstream)
+            sums = self._into_lanes(self.sums, self.width)
+            slopes = self._apply(bodies.output_gradient(self.output), sums, slopes)
+        self._into_sums(slopes)
 
-    def loss(
-        self, loss: Loss, targets: Matrix, columns: int, weights: Matrix | None, learns: bool
-    ) -> None:
-        seen = {False: self._read()}  # by whether the term reads the output function's results
-        slopes: dict[bool, Matrix] = {}
-        for index, term in enumerate(loss.terms):
+    def _loss(self) -> None:
+        task, architecture = self.task, self.model.architecture
+        columns = 1 if task.labelled else architecture.target_width
+        limits = target_range(architecture, task.labelled)
+        targets = self._gather("targets", task.targets, columns, self.model.target_scaling, limits)
+        weights = (
+            task.weighted and self._gather("weights", np.dtype("f8"), 1, None, NON_NEGATIVE).address
+        )
+        # Both by whether a term reads the output function's results or the sums themselves.
+        seen, slopes = {False: self._into_lanes(self.sums, self.width)}, {}  # type: dict[bool, Matrix], dict[bool, Matrix]
+        for index, term in enumerate(architecture.loss.terms):
             mapped = self.output is not identity and not term.formula.on_logits
             if mapped not in seen:
                 seen[True] = self._apply(bodies.output(self.output), seen[False], seen[False])
@@ -86,14 +118,14 @@ class HeadOps:
                 seen[mapped],
                 targets,
                 slopes.get(mapped),
-                weights=weights.address if weights else 0,
-                target_columns=columns,
+                weights=int(weights),
+                target_columns=0 if task.labelled else columns,
                 counts=index == 0,
                 factor=term.factor(self.width),
                 **{f"parameter{i}": value for i, value in enumerate(term.parameters.values())},
             )
-        if learns:
+        if task.learns:
             if True in slopes:
                 body = bodies.output_gradient(self.output)
                 slopes[False] = self._apply(body, seen[False], slopes[True], slopes.get(False))
-            self._write(slopes[False])
+            self._into_sums(slopes[False])

@@ -12,6 +12,8 @@ from .program import Arena, Finish, Matrix, Program
 from .records import BARRIER, COMMIT, Address, Job, Op, Update, Worker
 from .target import Kernels
 
+CALL_NS = 40e6  # Python sees Ctrl-C only between calls
+
 
 class Plan:
     """Set the job's arrays and range, then run `address`. One caller at a time may use it."""
@@ -26,8 +28,6 @@ class Plan:
         dry: bool = False,
     ) -> None:
         self.model, self.task, self.split, self.threads = model, task, split, split.threads
-        self.arena = arena = Arena(kernels, model.architecture.dtype, dry)
-        self.programs = [Program(arena, bf16 and task.learns) for _ in range(split.threads)]
         self.workers = (Worker * split.threads)()
         self.job = Job(
             workers=ctypes.addressof(self.workers),
@@ -37,6 +37,13 @@ class Plan:
             block=split.block,
         )
         self.address = ctypes.addressof(self.job)
+        self.rows_per_call = max(
+            split.block * split.groups, int(task.rows * CALL_NS / split.nanoseconds)
+        )
+        self.arena = arena = Arena(
+            kernels, model.architecture.dtype, self.address, split.threads, dry
+        )
+        self.programs = [Program(arena, bf16 and task.learns) for _ in range(split.threads)]
         self.clips = task.goal in ("train", "update") and model.settings.clip_norm < math.inf
         # When one block holds the whole batch, each strip of the gradient is complete as soon as
         # it is computed, and goes straight into the update.
@@ -45,7 +52,8 @@ class Plan:
         )
         self.parts = 1 if task.goal == "update" else split.groups
         if task.learns and not fused:
-            self.gradients = arena.array(self.parts * model.layout.size)
+            self.part_size = model.layout.size + arena.margin
+            self.gradients = arena.array(self.parts * self.part_size)
             self.gradient = self.gradients[: model.layout.size]
         if task.goal != "update":
             for index in range(split.groups):
@@ -63,17 +71,18 @@ class Plan:
     def _plan_block(self, index: int, fused: bool) -> None:
         size = self.split.members
         members = self.programs[index * size : (index + 1) * size]
-        group = Group(self.model, self.task, self.arena, self.address, self.split.block, members)
+        group = Group(self.model, self.task, self.arena, self.split.block, members)
         group.forward()
-        group.head()
-        if self.task.learns:
+        if fused:
             group.barrier()
-            if fused:
-                for member in members:
-                    member.block_ops.append(self._commit())
-            part = index * self.model.layout.size * self.arena.dtype.itemsize
-            group.backward(None if fused else self.gradients.ctypes.data + part, self._fused_update)
-        group.barrier()
+            for member in members:
+                member.block_ops.append(self._commit())
+            group.backward(self._fused_update)
+        elif self.task.learns:
+            group.barrier()
+            group.backward(self.gradients[index * self.part_size :].ctypes.data)
+        if not (fused and group.last):  # there, the backward pass's own barriers keep steps apart
+            group.barrier()
 
     def _commit(self) -> Op:
         return Op(self.arena.formula(bodies.ADVANCE), kind=COMMIT)
@@ -91,18 +100,15 @@ class Plan:
             stride=weights.stride,
             gradient_stride=gradient.stride,
             plane=self.model.layout.size,
-            part_stride=self.model.layout.size,
             **fields,
         )
 
-    def _fused_update(
-        self, program: Program, layer: int, is_bias: int, rows: range, first: int
-    ) -> Finish:
+    def _fused_update(self, program: Program, layer: int, is_bias: int, rows: range) -> Finish:
         weights = parameters(self.model, self.model.planes.ctypes.data, layer)[is_bias]
         body = bodies.update(self.model.rule)
 
         def finish(column: int, columns: int) -> Update:
-            place = weights.at(rows.start, first + column), program.strip(columns)
+            place = weights.at(rows.start, column), program.strip(columns)
             fields = {"columns": columns, "parts": 1, "transient": 1, "penalized": not is_bias}
             return self._update(program, body, *place, **fields)
 
@@ -133,8 +139,8 @@ class Plan:
             targets = parameters(self.model, base, layer)
             gradients = parameters(self.model, self.gradients.ctypes.data, layer)
             shares = [
-                (p, 0, rows)
-                for p, rows in zip(self.programs, divide(fan_in, self.threads), strict=True)
+                (each, 0, rows)
+                for each, rows in zip(self.programs, divide(fan_in, self.threads), strict=True)
             ]
             for program, is_bias, rows in (
                 *shares,
@@ -146,6 +152,7 @@ class Plan:
                     "rows": len(rows),
                     "columns": fan_out,
                     "parts": parts,
+                    "part_stride": self.part_size,
                     "penalized": penalized,
                 }
                 program.closing_ops += (

@@ -9,15 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import machine
-from ..formulas.bodies import Body
+from ..formulas.bodies import COLLECT, Body
+from ..formulas.objective import ANY_REAL, Range
+from ..model import Affine
+from ..data import finite_range
 from .cost import divide
-from .records import Product, Rearrange, Record
+from .records import Job, Move, Product, Rearrange, Record, Update
 from .target import Kernels
 
 PANEL_BYTES = 1 << 18  # the piece of b that all strips of a pass over, kept in the L2 cache
+PAGE_BYTES = 4096
 MAX_DEPTH = 1024
 STRIP_COLUMNS = 512  # so that a strip of c is still in the L1 cache for its finish
 STREAM_DEPTH = 16
+PREFETCH_BYTES = 3072  # how far the gather reads ahead
 
 # (first column, columns) of a piece of c → the op that finishes its strips
 Finish = Callable[[int, int], Record]
@@ -43,12 +48,15 @@ class Matrix(NamedTuple):
 class Arena:
     """Owns all that a plan's addresses point to. If `dry`, it only counts bytes."""
 
-    def __init__(self, kernels: Kernels, dtype: np.dtype, dry: bool) -> None:
-        self.kernels, self.dtype, self.dry = kernels, dtype, dry
+    def __init__(
+        self, kernels: Kernels, dtype: np.dtype, job: int, threads: int, dry: bool
+    ) -> None:
+        self.kernels, self.dtype, self.job, self.dry = kernels, dtype, job, dry
         self.target, self.lanes = kernels.target, kernels.target.lanes(dtype.itemsize)
         self.held: list[Any] = []
         self.size = 0
-        self._formulas: dict[Any, int] = {}
+        # Prefetchers run on to the end of a page, and would take lines that another core writes.
+        self.margin = PAGE_BYTES // dtype.itemsize if threads > 1 else 0
 
     def hold(self, thing: Any) -> int:
         """Keep a record or an array alive, and return its address."""
@@ -56,10 +64,10 @@ class Arena:
         return thing.ctypes.data if isinstance(thing, np.ndarray) else ctypes.addressof(thing)
 
     def array(self, count: int) -> np.ndarray:
-        self.size += count * self.dtype.itemsize
+        self.size += (count + self.margin) * self.dtype.itemsize
         if not self.dry:
             machine.require_memory(self.size, "the workspace")
-        return machine.aligned_zeros(1 if self.dry else count, self.dtype)
+        return machine.aligned_zeros((0 if self.dry else count) + self.margin, self.dtype)[:count]
 
     def matrix(self, rows: int, columns: int) -> Matrix:
         stride = machine.row_stride(columns, self.dtype.itemsize)
@@ -104,6 +112,46 @@ class Program:
         self.block_ops.append(op)
         return target
 
+    def move(
+        self, kernel: str, array: str, buffer: Matrix, rows: range, columns: range,
+        scaling: Affine | None, limits: Range = ANY_REAL, source: Any = None,
+    ) -> None:  # fmt: skip
+        """Gather these rows and columns of one of the job's arrays, or scatter to them."""
+        arena, (low, high) = self.arena, finite_range(limits, self.arena.dtype)
+        options = {} if source is None else {"source": source.str[1:]}
+        op = Move(
+            arena.kernel(kernel, scaled=scaling is not None, **options),
+            array=arena.job + getattr(Job, array).offset,
+            buffer=buffer.address,
+            shift=arena.hold(scaling.shift[columns.start :]) if scaling else 0,
+            scale=arena.hold(scaling.scale[columns.start :]) if scaling else 0,
+            stride=buffer.stride,
+            first_column=columns.start,
+            columns=len(columns),
+            lookahead=min(16, 1 + PREFETCH_BYTES // (len(columns) * buffer.itemsize)),
+            low=low,
+            high=high,
+            **batch_rows(rows),
+        )
+        self.block_ops.append(op)
+
+    def add_up(
+        self, parts: Matrix, count: int, apart: int, target: Matrix, rows: range, columns: int
+    ) -> None:
+        """target = the sum of `count` matrices that lie `apart` rows from each other."""
+        op = Update(
+            self.arena.formula(COLLECT),
+            weights=target.address,
+            gradient=parts.address,
+            stride=target.stride,
+            gradient_stride=parts.stride,
+            parts=count,
+            part_stride=apart * parts.stride,
+            columns=columns,
+            **batch_rows(rows),
+        )
+        self.block_ops.append(op)
+
     def _panels(self, columns: int, limit: int) -> Iterator[tuple[int, int, int]]:
         """(first column, columns, vectors in a tile), avoiding slow tiles of one vector."""
         lanes, widest = self.arena.lanes, self.arena.target.tile_vectors
@@ -130,7 +178,7 @@ class Program:
         depth: int = 0,
         height: int = 0,
         start: Matrix | None = None,
-        gated: bool = False,
+        gate: Matrix | None = None,
         finish: Finish | None = None,
     ) -> None:
         """c = start + a b, as in `records.Product`. With no c, strips go to `strip(columns)`."""
@@ -147,7 +195,7 @@ class Program:
             and depth * columns * itemsize > 4 * PANEL_BYTES
         ):
             limit, depth_limit = 4 * STRIP_COLUMNS, STREAM_DEPTH  # read b row by row, as it lies
-        pieces = 1 if height or gated or not depth else -(-depth // depth_limit)
+        pieces = 1 if height or gate or not depth else -(-depth // depth_limit)
         depths = divide(depth, pieces, arena.lanes)
         limit = min(
             limit, PANEL_BYTES // (itemsize * max(1, len(batch) if height else len(depths[0])))
@@ -178,12 +226,29 @@ class Program:
                     columns=width,
                     depth=len(piece) + bf16 >> bf16,
                     height=height,
-                    gated=gated,
+                    gate=gate.at(0, column).address if gate else 0,
+                    gate_stride=gate.stride if gate else 0,
                     transient=c is None,
                     **header,
                 )
                 self.block_ops.append(op)
                 before = target
+
+    def column_sums(
+        self, b: Matrix, c: Matrix | None, batch: range, columns: int, finish: Finish | None = None
+    ) -> None:
+        """Added to c, or handed to `finish`."""
+        op = Product(
+            self.arena.kernel("column_sums"),
+            b=b.address,
+            b_stride=b.stride,
+            c=(c or self.strip(columns)).address,
+            start=c.address if c else 0,
+            finish=self.arena.hold(finish(0, columns)) if finish else 0,
+            columns=columns,
+            **batch_rows(batch),
+        )
+        self.block_ops.append(op)
 
     def strip(self, columns: int) -> Matrix:
         return self.scratch("strip", 8, columns)

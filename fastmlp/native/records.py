@@ -7,11 +7,13 @@ Strides count elements. A buffer's rows start on 64-byte lines and are padded to
 import ctypes
 from typing import Any, ClassVar
 
+from ..formulas.shuffle import KEYS
 from ..formulas.updates import CLOCK, SCALARS, SETTINGS
 
 Address = ctypes.c_void_p
 Integer = ctypes.c_int64
 Real = ctypes.c_double
+KERNEL_TYPE = ctypes.CFUNCTYPE(None, Address, Address, Integer, Integer)
 
 CONSTANTS = {
     # Op.kind
@@ -109,7 +111,7 @@ class Worker(Record):
         *_line_gap("gap1"),
         *_fields(Real, "loss weight squares"),
         ("invalid", Integer),
-        *_line_gap("gap2"),
+        ("gap2", ctypes.c_char * 4096),  # prefetchers run on to the end of a page
     ]
 
 
@@ -124,7 +126,7 @@ class Op(Record):
 
 
 class Product(Record):
-    """c = start + a b, times the old c if `gated`, for a: (rows, depth) and b: (depth, columns).
+    """c = (start + a b) * gate, for a: (rows, depth) and b: (depth, columns).
 
     Elements of a are broadcast, so it may have any strides. `columns` is a multiple of the
     kernel's tile width. With a `height`, c has that many rows and the batch is the depth.
@@ -135,9 +137,9 @@ class Product(Record):
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "a b c start finish"),
-        *_fields(Integer, "a_stride a_depth_stride b_stride c_stride start_stride"),
-        *_fields(Integer, "columns depth height gated transient"),
+        *_fields(Address, "a b c start gate finish"),
+        *_fields(Integer, "a_stride a_depth_stride b_stride c_stride start_stride gate_stride"),
+        *_fields(Integer, "columns depth height transient"),
     ]
 
 
@@ -176,7 +178,7 @@ class Move(Record):
     _fields_ = [
         *HEADER,
         *_fields(Address, "array buffer shift scale"),
-        *_fields(Integer, "stride columns lookahead"),
+        *_fields(Integer, "stride first_column columns lookahead"),
         *_fields(Real, "low high"),
     ]
 
@@ -214,7 +216,7 @@ class Update(Record):
     """Adds up `parts` gradients and applies a rule to `weights`, whose moments lie `plane` apart.
 
     If `transient`, the gradient holds only the rows of this call. The rule's tally, times
-    `penalized`, is added to the float64 at `tally`.
+    `penalized`, is added to the float64 at `tally`, if any.
     """
 
     _fields_ = [
@@ -225,5 +227,13 @@ class Update(Record):
     ]
 
 
-RECORDS = (Array, Settings, Team, Job, Worker, Op)
-RECORDS += (Product, SparseProduct, Activate, Move, Rearrange, Head, Update)  # type: ignore[assignment]
+class Shuffle(Record):
+    """Writes the permuted integers of [0, mask] that are below `count` to `order`.
+
+    `order` has room for one more. This kernel runs on its own, with no worker.
+    """
+
+    _fields_ = [("order", Address), *_fields(Integer, " ".join(("count", "mask", "half", *KEYS)))]
+
+
+RECORDS = Record.__subclasses__()

@@ -9,7 +9,7 @@ from . import records
 from .plan import Plan
 from .target import Kernels
 
-SPINS = 200  # about 3 µs of pauses
+SPINS = 1000  # some 15 µs of pauses
 PATIENCE = 2000  # about a millisecond of polling: longer than Python takes between two calls
 
 _python = ctypes.PyDLL(None)

@@ -15,6 +15,7 @@ if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
 
 _EMITTERS: dict[str, Callable[..., None]] = {
     "product": products.product,
+    "column_sums": products.column_sums,
     "sparse": products.sparse_product,
     "gather": moves.gather,
     "scatter": moves.scatter,

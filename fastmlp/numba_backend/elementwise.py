@@ -5,7 +5,7 @@ import math
 from ..formulas.lanes import REDUCTIONS, Tape
 from ..formulas.objective import MAX_PARAMETERS
 from ..formulas.updates import SCALARS, SETTINGS
-from ..native.records import Activate, Head, Job, Settings, Update, Worker
+from ..native.records import Activate, Head, Job, Settings, Shuffle, Update, Worker
 from .ir import Emitter, Value, Variable
 
 
@@ -21,9 +21,12 @@ def activate(
 
     for row in k.range(first, first + rows):
         for column in k.range(0, op.columns, k.lanes):
-            offset = row * op.stride + column
+            places = {
+                "y": k.pointer(op.values) + row * op.stride + column,
+                "slope": k.pointer(op.slopes) + row * op.stride + column,
+            }
             inputs = {
-                "x": (k.pointer(op.values) + offset).load(k.lanes),
+                "x": places["y"].load(k.lanes),
                 "key": bits(op.key),
                 "step": bits(step),
                 "row": bits(state.batch_row + op.first_row + row),
@@ -31,7 +34,7 @@ def activate(
                 "rate": k.vector(op.rate),
             }
             for name, result in k.replay(tape, inputs).items():
-                (k.pointer(op.values if name == "y" else op.slopes) + offset).store(result)
+                places[name].store(result)
 
 
 def head(k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, tape: Tape) -> None:
@@ -113,7 +116,8 @@ def update(
             for name, place in places.items():
                 place.store(new[name])
             tally.value += new["tally"]
-    k.pointer(op.tally, "f8").increase(tally.value.total().to("f8") * op.penalized)
+    with k.when(op.tally != 0):
+        k.pointer(op.tally, "f8").increase(tally.value.total().to("f8") * op.penalized)
 
 
 def advance(
@@ -125,3 +129,16 @@ def advance(
     inputs = vars(state) | {name: getattr(settings, name) for name in SETTINGS}
     for name, value in k.replay(tape, inputs).items():
         k.field(Worker, worker, name).store(value)
+
+
+def shuffle(
+    k: Emitter, address: Value, _worker: Value, _row: Value, _rows: Value, *, tape: Tape
+) -> None:
+    op, written = k.read(Shuffle, address), Variable(k.constant(0))
+    inputs = {name: value.splat(k.lanes) for name, value in vars(op).items()}
+    for first in k.range(0, op.mask, k.lanes):
+        inputs["x"] = first.splat(k.lanes) + k.constant(range(k.lanes), "i8", k.lanes)
+        rows = k.replay(tape, inputs)["row"]
+        for row in map(rows.lane, range(k.lanes)):  # stored either way, so that nothing branches
+            (k.pointer(op.order, "i8") + written.value).store(row)
+            written.value += (row < op.count).to("i8")

@@ -135,9 +135,12 @@ class Value:
     def total(self) -> Value:
         """The sum of the lanes."""
         if self.lanes == 1:
-            return Value(self.k, self.k.builder.extract_element(self.raw, INT32(0)), self.dtype)
+            return self.lane(0)
         low, high = range(self.lanes // 2), range(self.lanes // 2, self.lanes)
         return (self.shuffle(self, low) + self.shuffle(self, high)).total()
+
+    def lane(self, index: int) -> Value:
+        return Value(self.k, self.k.builder.extract_element(self.raw, INT32(index)), self.dtype)
 
     def any(self) -> Value:
         packed = self.k.builder.bitcast(self.raw, ir.IntType(self.lanes))
@@ -283,6 +286,16 @@ class Emitter:
         for _ in self.repeat(lambda: index.value < stop):
             yield index.value
             index.value += step
+
+    def row_groups(
+        self, first: Value, count: Value, sizes: Sequence[int]
+    ) -> Iterator[tuple[Value, int]]:
+        """A loop for each size in turn, over the rows that remain. Yields (first row, size)."""
+        done = Variable(first)
+        for size in sizes:
+            for row in self.range(done.value, first + count - (size - 1), size):
+                yield row, size
+                done.value = row + size
 
     def call(self, name: str, returns: ir.Type, raws: Sequence[ir.Value]) -> ir.Value:
         signature = ir.FunctionType(returns, [raw.type for raw in raws])

@@ -19,6 +19,18 @@ def row_at(k: Emitter, job: Any, position: Value) -> Value:
     return row.value
 
 
+def _moved_array(k: Emitter, op: Any, dtype: Any) -> tuple[Pointer, Value, Value]:
+    """Its first column to move, and the bytes between rows and between columns."""
+    array = k.read(Array, k.pointer(op.array, "i8").load())
+    strides = k.pointer(array.strides, "i8")
+    row_bytes, column_bytes = strides.load(), (strides + (array.dimensions.to("i8") - 1)).load()
+    return (
+        k.pointer(array.data, dtype).skip(op.first_column * column_bytes),
+        row_bytes,
+        column_bytes,
+    )
+
+
 def _widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[int], None]) -> None:
     """Run `emit(lanes)` with the widest vector that fits in a row."""
     waiting = Variable(columns == columns)
@@ -49,9 +61,7 @@ def gather(
 ) -> None:
     op, state = k.read(Move, address), k.read(Worker, worker)
     job = k.read(Job, state.job)
-    array = k.read(Array, k.pointer(op.array, "i8").load())
-    data, strides = k.pointer(array.data, source), k.pointer(array.strides, "i8")
-    row_bytes, column_bytes = strides.load(), (strides + (array.dimensions.to("i8") - 1)).load()
+    data, row_bytes, column_bytes = _moved_array(k, op, source)
 
     def copy_rows(lanes: int) -> None:
         low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
@@ -78,13 +88,13 @@ def scatter(
 ) -> None:
     op = k.read(Move, address)
     first = k.field(Worker, worker, "position").load() + op.first_row
-    data = array_data(k, k.pointer(op.array, "i8").load(), k.dtype)
+    data, row_bytes, _ = _moved_array(k, op, k.dtype)
 
     def copy_rows(lanes: int) -> None:
         for row in k.range(0, rows):
             source, target = (
                 k.pointer(op.buffer) + row * op.stride,
-                data + (first + row) * op.columns,
+                data.skip((first + row) * row_bytes),
             )
             for column in _vectors(k, op.columns, lanes):
                 x = (source + column).load(lanes)

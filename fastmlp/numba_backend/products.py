@@ -25,19 +25,21 @@ def product(
     restart = over_batch & (k.field(Worker, worker, "first_block").load() != 0)
     op.start = k.where(restart, 0, op.start)
 
-    done = Variable(k.constant(0))
-    for height in heights:  # the tallest strips first, then the remainder
-        for row in k.range(done.value, rows - (height - 1), height):
-            a = k.pointer(op.a) + row * op.a_stride
-            c = k.pointer(op.c) + k.where(op.transient != 0, 0, row) * op.c_stride
-            start = k.pointer(op.start) + row * op.start_stride
-            for column in k.range(0, op.columns, vectors * k.lanes):
-                b = k.pointer(op.b) + column
-                _tile(k, op, a, b, c + column, start + column, height, vectors, bf16)
-            with k.when(op.finish != 0):
-                finish = k.field(Op, op.finish, "kernel").load()
-                k.call_address(finish, op.finish, worker, row, k.constant(height))
-            done.value = row + height
+    for row, height in k.row_groups(k.constant(0), rows, heights):
+        a = k.pointer(op.a) + row * op.a_stride
+        c = k.pointer(op.c) + k.where(op.transient != 0, 0, row) * op.c_stride
+        start = k.pointer(op.start) + row * op.start_stride
+        gate = k.pointer(op.gate) + row * op.gate_stride
+        for column in k.range(0, op.columns, vectors * k.lanes):
+            places = k.pointer(op.b) + column, c + column, start + column, gate + column
+            _tile(k, op, a, *places, height, vectors, bf16)
+        _finish(k, op, worker, row, height)
+
+
+def _finish(k: Emitter, op: Any, worker: Value, row: Value, rows: int) -> None:
+    with k.when(op.finish != 0):
+        kernel = k.field(Op, op.finish, "kernel").load()
+        k.call_address(kernel, op.finish, worker, row, k.constant(rows))
 
 
 def _tile(
@@ -47,6 +49,7 @@ def _tile(
     b: Pointer,
     c: Pointer,
     start: Pointer,
+    gate: Pointer,
     height: int,
     vectors: int,
     bf16: bool,
@@ -67,12 +70,28 @@ def _tile(
             for v in range(vectors):
                 sums[r, v].value = multiply_add(element, b_vectors[v], sums[r, v].value)
 
-    places = {(r, v): c + r * op.c_stride + v * lanes for r, v in sums}
-    with k.when(op.gated != 0):
-        for cell, total in sums.items():
-            total.value *= places[cell].load(lanes)
-    for cell, total in sums.items():
-        places[cell].store(total.value)
+    with k.when(op.gate != 0):
+        for (r, v), total in sums.items():
+            total.value *= (gate + r * op.gate_stride + v * lanes).load(lanes)
+    for (r, v), total in sums.items():
+        (c + r * op.c_stride + v * lanes).store(total.value)
+
+
+def column_sums(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+    """The product whose a is one row of ones. A tile of one row would wait on each addition."""
+    op, lanes = k.read(Product, address), k.lanes
+    continues = (op.start != 0) & (k.field(Worker, worker, "first_block").load() == 0)
+    for column in k.range(0, op.columns, lanes):
+        b, c = k.pointer(op.b) + column, k.pointer(op.c) + column
+        sums = [Variable(k.vector(0)) for _ in range(4)]
+        for row in k.range(0, rows - 3, 4):
+            for i, total in enumerate(sums):
+                total.value += (b + (row + i) * op.b_stride).load(lanes)
+        for row in k.range(rows & -4, rows):
+            sums[0].value += (b + row * op.b_stride).load(lanes)
+        old = k.where(continues, c.load(lanes), 0)
+        c.store(old + (sums[0].value + sums[1].value) + (sums[2].value + sums[3].value))
+    _finish(k, op, worker, k.constant(0), 1)
 
 
 def sparse_product(

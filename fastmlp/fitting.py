@@ -18,7 +18,6 @@ from .errors import DivergenceError, OutOfRange
 from .feeds import ArrayFeed, ChunkFeed, Dice, Feed, held_out
 from .history import History
 from .learner import Learner
-from .model import Snapshot
 from .progress_bar import ProgressBar
 from .scaling import measure_scaling
 from .schedules import Progress, Schedule
@@ -128,7 +127,7 @@ class Fit:
             except ValueError as error:
                 raise ValueError(f"validation data: {error}") from None
         if self.held and not sum(self.cluster.gather(self.held.count)):
-            raise ValueError(f"validation holds no rows; give a larger fraction or more data")
+            raise ValueError("validation holds no rows; give a larger fraction or more data")
         return feed, data
 
     def _checked(self, *arrays: Any, shard: bool = True) -> Data:

@@ -18,7 +18,7 @@ class NumpyMath(Math):
     exp = staticmethod(np.exp)  # type: ignore[assignment]
     expm1 = staticmethod(np.expm1)  # type: ignore[assignment]
     log = staticmethod(np.log)  # type: ignore[assignment]
-    log1p = staticmethod(np.log1p)  # type: ignore[assignment]
+    log1p = log1p_unit = staticmethod(np.log1p)  # type: ignore[assignment]
     tanh = staticmethod(np.tanh)  # type: ignore[assignment]
     maximum = staticmethod(np.maximum)  # type: ignore[assignment]
     minimum = staticmethod(np.minimum)  # type: ignore[assignment]

@@ -109,7 +109,9 @@ def _advance(m: Math) -> Results:
 
 
 def _permute(m: Math) -> Results:
-    x, mask, half, *keys = (m.tape.input(n, "bits") for n in ("x", "mask", "half", *shuffle.KEYS))
+    x, mask, half, *keys = (
+        m.tape.input(n, "bits") for n in ("position", "mask", "half", *shuffle.KEYS)
+    )
     return {"row": shuffle.permute(x, mask, half, keys)}
 
 

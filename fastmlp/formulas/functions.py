@@ -59,15 +59,20 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return total
 
 
+def _twice_artanh(s: Lanes, terms: int) -> Lanes:
+    """log((1 + s) / (1 - s))."""
+    return s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(terms)])
+
+
 class Math:
-    """The argument `m` of a formula. NaN passes through all of its functions."""
+    """The argument `m` of a formula. A NaN in `x` passes through all functions."""
 
     def __init__(self, bits: int) -> None:
         self.format = FORMATS[bits]
         self.tape = Tape()
 
-    def _primitive(self, operation: str, x: Operand, kind: Kind = "real") -> Lanes:
-        return self.tape.apply(operation, kind, self.tape.lift(x))
+    def _primitive(self, operation: str, *operands: Operand, kind: Kind = "real") -> Lanes:
+        return self.tape.apply(operation, kind, *map(self.tape.lift, operands))
 
     def where(self, condition: Any, if_true: Operand, if_false: Operand) -> Lanes:
         """Choose lane by lane. Both sides are computed."""
@@ -78,7 +83,7 @@ class Math:
         return self._primitive("sqrt", x)
 
     def to_bits(self, x: Lanes) -> Lanes:
-        return self._primitive("to_bits", x, "bits")
+        return self._primitive("to_bits", x, kind="bits")
 
     def from_bits(self, x: Lanes) -> Lanes:
         return self._primitive("from_bits", x)
@@ -111,10 +116,10 @@ class Math:
         return abs(x)
 
     def maximum(self, x: Lanes, floor: Operand) -> Lanes:
-        return self.where(x < floor, floor, x)
+        return self._primitive("maximum", x, floor)
 
     def minimum(self, x: Lanes, ceiling: Operand) -> Lanes:
-        return self.where(x > ceiling, ceiling, x)
+        return self._primitive("minimum", x, ceiling)
 
     def sign(self, x: Lanes) -> Lanes:
         return self.where(x > 0, 1, self.where(x < 0, -1, x))
@@ -152,9 +157,8 @@ class Math:
         high = fraction > math.sqrt(2)
         fraction = self.where(high, fraction * 0.5, fraction)
         exponent = self.to_real(bits >> fraction_bits) - self.where(high, bias - 1, bias)
-        s = (fraction - 1) / (fraction + 1)  # log(fraction) = 2 artanh(s)
-        series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(self.format.log_terms)])
-        finite = s * series + exponent * math.log(2)
+        quotient = (fraction - 1) / (fraction + 1)
+        finite = _twice_artanh(quotient, self.format.log_terms) + exponent * math.log(2)
         edge = self.where(x == 0, -math.inf, self.where(x < 0, math.nan, x))
         return self.where((x > 0) & (x < math.inf), finite, edge)
 
@@ -164,6 +168,10 @@ class Math:
         lost = self.where(abs(x) < 1, (x - (rounded - 1)) / rounded, 0)
         return self.log(rounded) + lost
 
+    def log1p_unit(self, x: Lanes) -> Lanes:
+        """`log1p` for x from 0 to 1, where it is much cheaper."""
+        return _twice_artanh(x / (x + 2), self.format.log_terms * 8 // 5)
+
     def tanh(self, x: Lanes) -> Lanes:
         grown = self.expm1(self.minimum(x + x, 40))  # past 40 the quotient rounds to 1
         return grown / (grown + 2)
@@ -172,7 +180,7 @@ class Math:
         return 1 / (1 + self.exp(-x))
 
     def softplus(self, x: Lanes) -> Lanes:
-        return self.maximum(x, 0) + self.log1p(self.exp(-abs(x)))
+        return self.maximum(x, 0) + self.log1p_unit(self.exp(-abs(x)))
 
     def normal_cdf(self, x: Lanes) -> Lanes:
         """(1 + erf(x / √2)) / 2."""

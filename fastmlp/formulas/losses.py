@@ -111,7 +111,7 @@ def _(z: Lanes, target: Lanes, m: Math, *, label_smoothing: float) -> Lanes:
 @loss(output="logistic", on_logits=True, target_range=UNIT)
 def binary_cross_entropy(z: Lanes, target: Lanes, m: Math) -> Lanes:
     """The mean over outputs of -log P(target), each output a yes or no of its own."""
-    return m.maximum(z, 0) - target * z + m.log1p(m.exp(-abs(z)))
+    return m.maximum(z, 0) - target * z + m.log1p_unit(m.exp(-abs(z)))
 
 
 @binary_cross_entropy.derivative

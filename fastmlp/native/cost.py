@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..architecture import Architecture
+from ..formulas.bodies import Body
 from ..machine import LINE_BYTES, round_up
 from .target import Target
 
@@ -20,6 +21,7 @@ READ_NS = 0.4  # one vector of weights from beyond the L1 cache
 # These two are for cores that share no cache, so that threads do not lose wherever they land.
 CROSSING_NS = 8.0  # one cache line handed to another core
 BARRIER_NS = 1500.0
+OVERRUN_LINES = 1000  # of a neighbour's weights, taken by the prefetcher
 WAKE_NS = 15_000.0  # charged to calls that do not come in quick succession
 THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
 
@@ -38,6 +40,7 @@ class Task(NamedTuple):
     labelled: bool = False
     weighted: bool = False
     dropout: bool = False
+    many_steps: bool = False  # in each call
     raw: bool = False
     layer: int | None = None
     upstream: bool = False  # the targets are a gradient to pass back, and there is no loss
@@ -74,12 +77,17 @@ def divide(count: int, parts: int, unit: int = 1) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 
-def owned_inputs(architecture: Architecture, task: Task, layer: int, members: int) -> list[range]:
-    """Each member's inputs of a layer. Deltas are written in whole cache lines, where there are any."""
-    line = LINE_BYTES // architecture.dtype.itemsize
-    return divide(
-        architecture.layers[layer], members, line if layer or task.goal == "backward" else 1
-    )
+def owned_inputs(architecture: Architecture, layer: int, members: int) -> list[range]:
+    """Each member's inputs of a layer, in whole cache lines."""
+    return divide(architecture.layers[layer], members, LINE_BYTES // architecture.dtype.itemsize)
+
+
+def transposing_pays(body: Body, rows: int, columns: int, dtype: np.dtype, lanes: int) -> bool:
+    """Whether a formula wastes more on a narrow layer's empty lanes than three transposes cost."""
+    if rows < lanes or 2 * columns > lanes:
+        return False
+    operations = sum(bool(step.operands) for step in body.trace(8 * dtype.itemsize).steps)
+    return operations * (1 - columns / lanes) > 18
 
 
 def _block(architecture: Architecture, task: Task, share: int, members: int) -> int:
@@ -108,7 +116,7 @@ def estimate(
         vectors = -(-fan_out // lanes)
         weights = fan_in * vectors
         products = 1 + task.learns * (1 + (layer > 0))
-        part = len(owned_inputs(architecture, task, layer, members)[0]) / fan_in
+        part = len(owned_inputs(architecture, layer, members)[0]) / fan_in
         if layer == 0 and isinstance(task.inputs, int):
             time += share * part * products * task.inputs * vectors * 3 * READ_NS
         else:
@@ -120,6 +128,8 @@ def estimate(
             time += (
                 share * vectors * (1 + task.learns) * (crossing * (members - 1) / members + READ_NS)
             )
+            if task.learns and not task.many_steps:  # see PRIVATE_BYTES in plan.py
+                time += min(weights, OVERRUN_LINES) * crossing
         if task.learns:
             time += weights * UPDATE_NS * (1 / threads if groups > 1 else part)
             # Gradients travel to the thread that updates, and new weights travel back.

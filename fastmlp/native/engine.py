@@ -22,6 +22,7 @@ from .target import Kernels
 from .team import run_on_team
 
 MAX_PLANS = 8
+MANY_STEPS = 16
 
 
 def _bucket(rows: int) -> int:
@@ -149,7 +150,18 @@ class NativeEngine(Engine):
         outputs = np.empty((rows, self.layers[-1 if layer is None else layer + 1]), self.dtype)
         if type(inputs) is np.ndarray and step is None:
             # A short cut for repeated small calls, where each Python operation counts.
-            key = "predict", _bucket(rows), inputs.dtype, None, False, False, False, raw, layer
+            key = (
+                "predict",
+                _bucket(rows),
+                inputs.dtype,
+                None,
+                False,
+                False,
+                False,
+                False,
+                raw,
+                layer,
+            )
             plan = self._plans.get(key)
             if (
                 plan
@@ -170,7 +182,7 @@ class NativeEngine(Engine):
                 if status:
                     raise OutOfRange
                 return outputs
-        options = step is not None, raw, layer
+        options = step is not None, False, raw, layer
         self._one_pass("predict", Data(inputs), range(rows), *options, outputs=outputs, step=step)
         return outputs
 
@@ -195,7 +207,7 @@ class NativeEngine(Engine):
         by_inputs = by_inputs and not data.sparse
         outputs = np.empty((len(data), self.layers[0]), self.dtype) if by_inputs else None
         task = "backward" if by_inputs else "gradient", data, range(len(data))
-        options = step is not None, raw, None, upstream
+        options = step is not None, False, raw, None, upstream
         return self._one_pass(*task, *options, outputs=outputs, step=step)[1], outputs
 
     def update(self, gradient: np.ndarray, weight: float) -> float:
@@ -209,7 +221,7 @@ class NativeEngine(Engine):
     def train(self, data: Data, order: Order, batch_size: int) -> Sums:
         batch_size = min(batch_size, len(order))
         if self._is_direct(data):
-            key = self._key("train", batch_size, data, True)
+            key = self._key("train", batch_size, data, True, len(order) >= MANY_STEPS * batch_size)
             plan = self._take(key)
             size = plan.rows_per_call // batch_size * batch_size
             if size >= len(order):
@@ -237,5 +249,7 @@ class NativeEngine(Engine):
         return order[:count]
 
     def workspace_bytes(self, batch_size: int) -> int:
-        task = Task("train", _bucket(batch_size), self.dtype, self.dtype, dropout=True)
+        task = Task(
+            "train", _bucket(batch_size), self.dtype, self.dtype, dropout=True, many_steps=True
+        )
         return self.make_plan(task, dry=True).arena.size

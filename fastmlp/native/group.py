@@ -5,14 +5,17 @@ layer's weights. It alone reads and updates them, so weights never move between 
 the members add up their partial sums; backward, they share their deltas.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..formulas import bodies
 from ..formulas.activations import identity
 from ..model import Model
-from .cost import Task, divide, owned_inputs
+from .cost import Task, divide, owned_inputs, transposing_pays
 from .head import HeadOps
-from .program import Arena, Finish, Matrix, Program, batch_rows
+from .products import Finish, batch_product, column_sums, gradient_product
+from .program import Arena, Matrix, Program, batch_rows
 from .records import BARRIER, Activate, Op, SparseProduct
 
 # (member, layer, is it the bias, rows of that array) → what updates them from gradient strips
@@ -38,11 +41,9 @@ class Group:
             : None if task.layer is None else task.layer + 2
         ]
         self.last = len(layers) - 2
-        self.base = model.planes.ctypes.data
         # owned[l][m] are member m's inputs of layer l, and values[l][m] holds them.
         self.owned = [
-            owned_inputs(self.architecture, task, layer, len(members))
-            for layer in range(self.last + 1)
+            owned_inputs(self.architecture, layer, len(members)) for layer in range(self.last + 1)
         ]
         self.values = [
             [arena.matrix(block, 1 if task.sparse and not layer else len(part)) for part in parts]
@@ -83,14 +84,8 @@ class Group:
                 self._exchange_sums(layer)
             else:
                 [(_, _, part, sums)] = self._receivers(layer)
-                self._sums(
-                    layer,
-                    0,
-                    self.rows,
-                    part,
-                    sums,
-                    self._activation(layer, 0, self.rows, part, sums),
-                )
+                with self._activation(self.members[0], layer, 0, self.rows, part, sums) as finish:
+                    self._sums(layer, 0, self.rows, part, sums, finish)
         for member, rows, _, sums in self._receivers(self.last):
             HeadOps(self.model, self.task, member, rows, sums, self.layers[-1]).emit()
 
@@ -125,9 +120,12 @@ class Group:
         for index, ((member, rows, part, sums), inbox) in enumerate(
             zip(receivers, inboxes, strict=True)
         ):
-            member.add_up(inbox, len(owners), len(rows), sums, rows, len(part))
-            if finish := self._activation(layer, index, rows, part, sums):
-                member.block_ops.append(finish(0, len(part)))
+            with self._activation(member, layer, index, rows, part, sums) as finish:
+                extent = {"columns": len(part), **batch_rows(rows)}
+                member.block_ops.append(
+                    member.add_up(inbox, len(owners), len(rows), sums, **extent)
+                )
+                member.block_ops += [finish(0, len(part))] if finish else []
 
     def _sums(
         self,
@@ -142,16 +140,18 @@ class Group:
         owners, width = self._owners(layer), len(columns)
         member, part, values = owners[index]
         weights, bias = (
-            each.at(0, columns.start) for each in parameters(self.model, self.base, layer)
+            each.at(0, columns.start) for each in parameters(self.model, member.weights, layer)
         )
         start = bias if index == len(owners) - 1 else None
         if layer == 0 and self.task.sparse:
-            member.product(values, weights, sums, rows, width, start=start)
+            batch_product(member, values, weights, sums, rows, width, 0, start=start)
             member.block_ops.append(self._sparse(sums, weights, rows, width, part, gradient=False))
             member.block_ops += [finish(0, width)] if finish else []
         else:
             factors = values.at(rows.start), weights.at(part.start)
-            member.product(*factors, sums, rows, width, depth=len(part), start=start, finish=finish)
+            batch_product(
+                member, *factors, sums, rows, width, len(part), start=start, finish=finish
+            )
 
     def _rate(self, layer: int) -> float:
         return self.architecture.dropout[layer] if self.task.dropout else 0.0
@@ -162,26 +162,43 @@ class Group:
             activations[layer] is identity and not self._rate(layer)
         )
 
+    @contextlib.contextmanager
     def _activation(
-        self, layer: int, index: int, rows: range, columns: range, values: Matrix
-    ) -> Finish | None:
-        """For the layer's receiver `index`."""
+        self, member: Program, layer: int, index: int, rows: range, columns: range, values: Matrix
+    ) -> Iterator[Finish | None]:
+        """Around the sums of the layer's receiver `index`: yields their finish, or follows them."""
         if self._is_linear(layer):
-            return None
-        rate, slopes = self._rate(layer), self.slopes[layer][index] if layer < self.last else values
+            yield None
+            return
+        arena, rate = self.arena, self._rate(layer)
+        slopes = self.slopes[layer][index] if layer < self.last else values
         mode = "dropout" if rate else "train" if self.task.learns else "predict"
-        kernel = self.arena.formula(bodies.activate(self.architecture.activations[layer], mode))
-        return lambda column, count: Activate(
-            kernel,
-            values=values.at(0, column).address,
-            slopes=slopes.at(0, column).address,
-            stride=values.stride,
-            columns=count,
-            first_column=columns.start + column,
-            key=self.model.dropout_key ^ layer << 24,
-            rate=rate,
-            **batch_rows(rows),
-        )
+        body = bodies.activate(self.architecture.activations[layer], mode)
+        kernel, extent = arena.formula(body), batch_rows(rows)
+        if rate or not transposing_pays(body, len(rows), len(columns), arena.dtype, arena.lanes):
+            yield lambda column, count: Activate(
+                kernel,
+                values=values.at(0, column).address,
+                slopes=slopes.at(0, column).address,
+                stride=values.stride,
+                columns=count,
+                first_column=columns.start + column,
+                key=self.model.dropout_key ^ layer << 24,
+                rate=rate,
+                **extent,
+            )
+            return
+        yield None
+        # Rows in the lanes. The padding that comes back is what went in, and zeros.
+        sideways = [arena.matrix(len(columns), len(rows)) for _ in range(2)]
+        member.transpose(values, sideways[0], columns=len(columns), **extent)
+        op = Activate(kernel, rows=len(columns), columns=len(rows), stride=sideways[0].stride)
+        op.values, op.slopes = (each.address for each in sideways)
+        member.block_ops.append(op)
+        for source, target in list(zip(sideways, (values, slopes), strict=True))[
+            : 1 + self.task.learns
+        ]:
+            member.transpose(source, target, height=len(columns), **extent)
 
     def _sparse(
         self,
@@ -215,10 +232,7 @@ class Group:
                     self._pass_deltas(
                         member, layer, part, self.deltas[layer - 1].at(0, part.start), gate
                     )
-            if isinstance(gradient, int):
-                self._store_gradient(layer, gradient)
-            else:
-                self._update_weights(layer, gradient)
+            self._weight_gradient(layer, gradient)
             if layer:
                 self.barrier()
         scaling = self.model.input_scaling
@@ -236,31 +250,30 @@ class Group:
     def _pass_deltas(
         self, member: Program, layer: int, part: range, target: Matrix, gate: Matrix | None
     ) -> None:
-        factors = self.deltas[layer], parameters(self.model, self.base, layer)[0].at(part.start).T
-        member.product(
-            *factors, target, self.rows, len(part), depth=self.layers[layer + 1], gate=gate
+        factors = (
+            self.deltas[layer],
+            parameters(self.model, member.weights, layer)[0].at(part.start).T,
+        )
+        batch_product(
+            member, *factors, target, self.rows, len(part), self.layers[layer + 1], gate=gate
         )
 
-    def _update_weights(self, layer: int, update: FusedUpdate) -> None:
+    def _weight_gradient(self, layer: int, gradient: int | FusedUpdate) -> None:
         deltas, width = self.deltas[layer], self.layers[layer + 1]
-        for member, part, values in self._owners(layer):
-            finish = update(member, layer, 0, part)
-            member.product(
-                values.T, deltas, None, self.rows, width, height=len(part), finish=finish
-            )
-        member.column_sums(deltas, None, self.rows, width, update(member, layer, 1, range(1)))
 
-    def _store_gradient(self, layer: int, gradient: int) -> None:
-        deltas, width = self.deltas[layer], self.layers[layer + 1]
-        weights, bias = parameters(self.model, gradient, layer)
+        def target(member: Program, is_bias: int, part: range) -> Any:
+            if isinstance(gradient, int):
+                return parameters(self.model, gradient, layer)[is_bias].at(part.start)
+            return gradient(member, layer, is_bias, part)
+
         for member, part, values in self._owners(layer):
             if layer == 0 and self.task.sparse:
+                table = target(member, 0, range(0))
                 member.block_ops.append(
-                    self._sparse(deltas, weights, self.rows, width, part, gradient=True)
+                    self._sparse(deltas, table, self.rows, width, part, gradient=True)
                 )
             else:
-                sums = weights.at(part.start)
-                member.product(
-                    values.T, deltas, sums, self.rows, width, height=len(part), start=sums
+                gradient_product(
+                    member, values, deltas, target(member, 0, part), self.rows, len(part), width
                 )
-        member.column_sums(deltas, bias, self.rows, width)
+        column_sums(member, deltas, target(member, 1, range(1)), self.rows, width)

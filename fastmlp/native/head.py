@@ -42,14 +42,12 @@ class HeadOps:
         return self.arena.matrix(columns, len(self.rows))
 
     def _into_lanes(self, source: Matrix, columns: int) -> Matrix:
-        kernel, extent = self.arena.kernel("transpose"), batch_rows(self.rows)
-        return self.program.rearrange(
-            kernel, source, self._buffer(columns), columns=columns, **extent
+        return self.program.transpose(
+            source, self._buffer(columns), columns=columns, **batch_rows(self.rows)
         )
 
     def _into_sums(self, source: Matrix) -> None:
-        kernel, extent = self.arena.kernel("transpose"), batch_rows(self.rows)
-        self.program.rearrange(kernel, source, self.sums, height=self.width, **extent)
+        self.program.transpose(source, self.sums, height=self.width, **batch_rows(self.rows))
 
     def _gather(
         self, array: str, dtype: Any, columns: int, scaling: Affine | None, limits: Range = ANY_REAL

@@ -2,16 +2,21 @@
 
 import ctypes
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..formulas import bodies
 from ..model import Model
 from .cost import Split, Task, divide
 from .group import Group, parameters
-from .program import Arena, Finish, Matrix, Program
+from .products import Finish
+from .program import Arena, Matrix, Program
 from .records import BARRIER, COMMIT, Address, Job, Op, Update, Worker
 from .target import Kernels
 
+# Prefetchers read on past the end of a thread's rows, into rows that its neighbour is updating.
+# In a small model that can double a step's time, so each thread then works on a copy of its own.
+PRIVATE_BYTES = 1 << 19
 CALL_NS = 40e6  # Python sees Ctrl-C only between calls
 
 
@@ -43,7 +48,9 @@ class Plan:
         self.arena = arena = Arena(
             kernels, model.architecture.dtype, self.address, split.threads, dry
         )
-        self.programs = [Program(arena, bf16 and task.learns) for _ in range(split.threads)]
+        self.programs = [
+            Program(arena, bf16 and task.learns, model.planes) for _ in range(split.threads)
+        ]
         self.clips = task.goal in ("train", "update") and model.settings.clip_norm < math.inf
         # When one block holds the whole batch, each strip of the gradient is complete as soon as
         # it is computed, and goes straight into the update.
@@ -55,6 +62,11 @@ class Plan:
             self.part_size = model.layout.size + arena.margin
             self.gradients = arena.array(self.parts * self.part_size)
             self.gradient = self.gradients[: model.layout.size]
+        if task.many_steps and split.threads > 1 and model.planes[0].nbytes <= PRIVATE_BYTES:
+            for program in self.programs:
+                program.moments = arena.hold(arena.array(2 * model.layout.size))
+                if fused:
+                    program.weights = arena.hold(arena.array(model.layout.size))
         if task.goal != "update":
             for index in range(split.groups):
                 self._plan_block(index, fused)
@@ -62,8 +74,8 @@ class Plan:
             self._plan_closing()
         for index, (worker, program) in enumerate(zip(self.workers, self.programs, strict=True)):
             worker.job, worker.group = self.address, index // split.members
-            worker.block_ops = self._table(program.block_ops)
-            worker.closing_ops = self._table(program.closing_ops)
+            for name in ("entry_ops", "block_ops", "closing_ops", "exit_ops"):
+                setattr(worker, name, self._table(getattr(program, name)))
 
     def _table(self, ops: list[Any]) -> int:
         return self.arena.hold((Address * (len(ops) + 1))(*map(ctypes.addressof, ops)))
@@ -87,32 +99,53 @@ class Plan:
     def _commit(self) -> Op:
         return Op(self.arena.formula(bodies.ADVANCE), kind=COMMIT)
 
+    def _rows(self, base: int, layer: int, is_bias: int, rows: range) -> Matrix:
+        return parameters(self.model, base, layer)[is_bias].at(rows.start)
+
     def _update(
-        self, program: Program, body: bodies.Body, weights: Matrix, gradient: Matrix, **fields: Any
-    ) -> Update:
-        tally = Worker.squares if body is bodies.COLLECT else Worker.weight_squares
-        worker = self.workers[self.programs.index(program)]
-        return Update(
-            self.arena.formula(body),
-            weights=weights.address,
-            gradient=gradient.address,
-            tally=ctypes.addressof(worker) + tally.offset,
-            stride=weights.stride,
-            gradient_stride=gradient.stride,
-            plane=self.model.layout.size,
-            **fields,
-        )
+        self, program: Program, layer: int, is_bias: int, rows: range
+    ) -> Callable[..., Update]:
+        """Give these rows to a thread. Returns what makes their update ops from a gradient."""
+        model, width = self.model, self.model.layout.shapes[layer][1]
+        homes = [plane.ctypes.data for plane in model.live_planes]
+        places = program.weights, program.moments, program.moments + model.planes[0].nbytes
+        for home, place in zip(homes, places, strict=False):
+            if home != place:
+                shared, own = (self._rows(base, layer, is_bias, rows) for base in (home, place))
+                program.entry_ops.append(
+                    program.add_up(shared, 1, 0, own, rows=len(rows), columns=width)
+                )
+                program.exit_ops.append(
+                    program.add_up(own, 1, 0, shared, rows=len(rows), columns=width)
+                )
+        weights, moments = (self._rows(base, layer, is_bias, rows) for base in places[:2])
+
+        def update(gradient: Matrix, column: int, columns: int, **fields: int) -> Update:
+            return Update(
+                self.arena.formula(bodies.update(model.rule)),
+                weights=weights.at(0, column).address,
+                moments=moments.at(0, column).address,
+                gradient=gradient.address,
+                tally=self._tally(program, Worker.weight_squares),
+                stride=weights.stride,
+                gradient_stride=gradient.stride,
+                plane=model.layout.size,
+                rows=len(rows),
+                columns=columns,
+                penalized=not is_bias,
+                **fields,
+            )
+
+        return update
+
+    def _tally(self, program: Program, field: Any) -> int:
+        return ctypes.addressof(self.workers[self.programs.index(program)]) + field.offset
 
     def _fused_update(self, program: Program, layer: int, is_bias: int, rows: range) -> Finish:
-        weights = parameters(self.model, self.model.planes.ctypes.data, layer)[is_bias]
-        body = bodies.update(self.model.rule)
-
-        def finish(column: int, columns: int) -> Update:
-            place = weights.at(rows.start, column), program.strip(columns)
-            fields = {"columns": columns, "parts": 1, "transient": 1, "penalized": not is_bias}
-            return self._update(program, body, *place, **fields)
-
-        return finish
+        update = self._update(program, layer, is_bias, rows)
+        return lambda column, columns: update(
+            program.strip(columns), column, columns, parts=1, transient=1
+        )
 
     def _plan_closing(self) -> None:
         """Each thread adds up the groups' gradients for some rows of each layer, and updates them."""
@@ -121,40 +154,40 @@ class Plan:
         if self.split.members == 1 or self.task.goal == "update":
             self._closing_barrier()
         if collects:
-            self._sweep(bodies.COLLECT, self.gradients.ctypes.data, self.parts)
+            for program, place, gradient, width in self._shares():
+                op = program.add_up(
+                    gradient,
+                    self.parts,
+                    0,
+                    gradient,
+                    rows=len(place[2]),
+                    columns=width,
+                    penalized=1,
+                )
+                op.part_stride, op.tally = self.part_size, self._tally(program, Worker.squares)
+                program.closing_ops.append(op)
             self._closing_barrier()
         if updates:
             for program in self.programs:
                 program.closing_ops.append(self._commit())
-            parts = 1 if collects else self.parts
-            self._sweep(bodies.update(self.model.rule), self.model.planes.ctypes.data, parts)
+            parts = {"parts": 1 if collects else self.parts, "part_stride": self.part_size}
+            for program, place, gradient, width in self._shares():
+                program.closing_ops.append(
+                    self._update(program, *place)(gradient, 0, width, **parts)
+                )
             self._closing_barrier()
 
     def _closing_barrier(self) -> None:
         for program in self.programs if self.threads > 1 else ():
             program.closing_ops.append(Op(kind=BARRIER))
 
-    def _sweep(self, body: bodies.Body, base: int, parts: int) -> None:
+    def _shares(self) -> Iterator[tuple[Program, tuple[int, int, range], Matrix, int]]:
+        """(thread, (layer, is it the bias, rows), their gradient, columns)."""
         for layer, (fan_in, fan_out) in enumerate(self.model.layout.shapes):
-            targets = parameters(self.model, base, layer)
-            gradients = parameters(self.model, self.gradients.ctypes.data, layer)
-            shares = [
-                (each, 0, rows)
-                for each, rows in zip(self.programs, divide(fan_in, self.threads), strict=True)
-            ]
-            for program, is_bias, rows in (
-                *shares,
-                (self.programs[-1 - layer % self.threads], 1, range(1)),
-            ):
-                place = targets[is_bias].at(rows.start), gradients[is_bias].at(rows.start)
-                penalized = body is bodies.COLLECT or not is_bias
-                fields = {
-                    "rows": len(rows),
-                    "columns": fan_out,
-                    "parts": parts,
-                    "part_stride": self.part_size,
-                    "penalized": penalized,
-                }
-                program.closing_ops += (
-                    [self._update(program, body, *place, **fields)] if rows else []
-                )
+            shares = zip(
+                self.programs, [0] * self.threads, divide(fan_in, self.threads), strict=True
+            )
+            for program, is_bias, rows in (*shares, (self.programs[-1], 1, range(1))):
+                if rows:
+                    gradient = self._rows(self.gradients.ctypes.data, layer, is_bias, rows)
+                    yield program, (layer, is_bias, rows), gradient, fan_out

@@ -98,13 +98,14 @@ class Job(Record):
 class Worker(Record):
     """One thread's program and state.
 
-    `block_ops` run for each block and `closing_ops` once a step; each is a list of addresses that
-    ends in 0. The block is at `position` in the order, and at `batch_row` in its batch.
+    `block_ops` run for each block, `closing_ops` end each step, and the other two frame the job.
+    Each is a list of addresses that ends in 0. The block is at `position` in the order, and at
+    `batch_row` in its batch.
     `loss` to `invalid` are this step's tallies, which other threads read after a barrier.
     """
 
     _fields_ = [
-        *_fields(Address, "job block_ops closing_ops"),
+        *_fields(Address, "job entry_ops block_ops closing_ops exit_ops"),
         *_fields(Integer, "group position batch_row first_block meetings skipping status"),
         *_fields(Real, "batch_weight batch_squares loss_sum rows_sum weight_squares penalty"),
         *_fields(Real, " ".join(CLOCK + SCALARS)),
@@ -184,7 +185,7 @@ class Move(Record):
 
 
 class Rearrange(Record):
-    """Transposes, copies or packs `source`, in whole vectors.
+    """Transposes or packs `source`, in whole vectors.
 
     For a transpose with a `height`, the source has that many rows and the batch is its columns.
     """
@@ -213,7 +214,7 @@ class Head(Record):
 
 
 class Update(Record):
-    """Adds up `parts` gradients and applies a rule to `weights`, whose moments lie `plane` apart.
+    """Adds up `parts` gradients and applies a rule to `weights`, whose `moments` lie `plane` apart.
 
     If `transient`, the gradient holds only the rows of this call. The rule's tally, times
     `penalized`, is added to the float64 at `tally`, if any.
@@ -221,7 +222,7 @@ class Update(Record):
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "weights gradient tally"),
+        *_fields(Address, "weights moments gradient tally"),
         *_fields(Integer, "stride gradient_stride plane parts part_stride columns transient"),
         ("penalized", Real),
     ]

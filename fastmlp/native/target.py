@@ -26,6 +26,13 @@ class Target(NamedTuple):
         return (6 if vectors == self.tile_vectors else 8, 4, 2, 1)
 
 
+TARGETS = {  # the fastest first
+    "avx512": Target("avx512", 64, 32),
+    "avx2": Target("avx2", 32, 16),
+    "portable": Target("portable", 16, 16),  # SSE2 or NEON
+}
+
+
 class Kernels(Protocol):
     """A native backend. Kernels are given by their addresses."""
 

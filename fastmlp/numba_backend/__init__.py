@@ -14,13 +14,15 @@ if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise ImportError("NUMBA_DISABLE_JIT is set, and the kernels cannot run uncompiled")
 
 _EMITTERS: dict[str, Callable[..., None]] = {
-    "product": products.product,
+    "product": functools.partial(products.product, bf16=False),
+    "product_bf16": functools.partial(products.product, bf16=True),
     "column_sums": products.column_sums,
+    "dots": products.dots,
     "sparse": products.sparse_product,
     "gather": moves.gather,
     "scatter": moves.scatter,
     "transpose": moves.transpose,
-    "copy": moves.copy,
+    "pair_columns": moves.pair_columns,
     "pair_rows": moves.pair_rows,
 }
 
@@ -51,7 +53,7 @@ class NumbaKernels:
         return self._compiled[key].address
 
     def kernel(self, family: str, dtype: np.dtype, **options: Any) -> int:
-        if family == "product":
+        if "vectors" in options:
             options["heights"] = self.target.tile_heights(options["vectors"])
         key = family, dtype.name, repr(options)
         lanes = self.target.lanes(dtype.itemsize)

@@ -68,9 +68,7 @@ def head(k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, ta
                 total = Variable(k.vector(0 if adds else -math.inf))
                 for column in k.range(0, op.columns):
                     x = k.replay_until(tape, inputs_at(row, column), reduced)[step.operands[0]]
-                    total.value = (
-                        total.value + x if adds else k.where(total.value > x, total.value, x)
-                    )
+                    total.value = total.value + x if adds else k.maximum(x, total.value)
                 reduced[position] = total.value
 
         given = Variable(k.vector(1))
@@ -104,13 +102,14 @@ def update(
     gradient_row = k.where(op.transient != 0, first, 0)
     tally = Variable(k.vector(0))
     for row in k.range(first, first + rows):
-        weights = k.pointer(op.weights) + row * op.stride
+        weights, moments = (k.pointer(base) + row * op.stride for base in (op.weights, op.moments))
         gradients = k.pointer(op.gradient) + (row - gradient_row) * op.gradient_stride
         for column in k.range(0, op.columns, lanes):
             gradient = Variable((gradients + column).load(lanes))
             for part in k.range(1, op.parts):
                 gradient.value += (gradients + part * op.part_stride + column).load(lanes)
-            places = {name: weights + i * op.plane + column for i, name in enumerate(planes)}
+            starts = weights, moments, moments + op.plane
+            places = {name: start + column for name, start in zip(planes, starts, strict=False)}
             old = {name: place.load(lanes) for name, place in places.items()}
             new = k.replay(tape, scalars | old | {"gradient": gradient.value})
             for name, place in places.items():
@@ -137,7 +136,7 @@ def shuffle(
     op, written = k.read(Shuffle, address), Variable(k.constant(0))
     inputs = {name: value.splat(k.lanes) for name, value in vars(op).items()}
     for first in k.range(0, op.mask, k.lanes):
-        inputs["x"] = first.splat(k.lanes) + k.constant(range(k.lanes), "i8", k.lanes)
+        inputs["position"] = first.splat(k.lanes) + k.constant(range(k.lanes), "i8", k.lanes)
         rows = k.replay(tape, inputs)["row"]
         for row in map(rows.lane, range(k.lanes)):  # stored either way, so that nothing branches
             (k.pointer(op.order, "i8") + written.value).store(row)

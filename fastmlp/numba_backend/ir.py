@@ -259,6 +259,9 @@ class Emitter:
     def minimum(self, x: Value, y: Any) -> Value:
         return self.where(x > y, y, x)
 
+    def maximum(self, x: Value, y: Any) -> Value:
+        return self.where(x < y, y, x)
+
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.raw)
 
@@ -347,8 +350,8 @@ class Emitter:
                 return inputs[step.literal]
             case "constant":
                 return self.constant(step.literal, dtype, self.lanes)
-            case "where":
-                return self.where(*operands)
+            case "where" | "minimum" | "maximum":
+                return getattr(self, step.operation)(*operands)
             case "sqrt":
                 return operands[0].sqrt()
             case "to_bits" | "from_bits":

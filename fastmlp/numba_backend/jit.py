@@ -14,7 +14,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from ..native.target import Target
+from ..native.digest import source_digest
+from ..native.target import TARGETS, Target
 from .ir import Emitter, Value
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -27,24 +28,21 @@ def target() -> Target:
     _, name, listed = cpu_target.target_context.codegen().magic_tuple()
     features = set(listed.split(","))
     if not X86:
-        return Target("portable", 16, 16)
+        return TARGETS["portable"]
     # With an empty feature list, LLVM takes the features from the CPU's name.
     if "+avx512f" in features or (not listed and name in ("skylake-avx512", "x86-64-v4")):
-        return Target("avx512", 64, 32, bf16="+avx512bf16" in features)
+        return TARGETS["avx512"]._replace(bf16="+avx512bf16" in features)
     if "+avx2" in features or (not listed and name in ("haswell", "skylake", "x86-64-v3")):
-        return Target("avx2", 32, 16)
-    return Target("portable", 16, 16)
+        return TARGETS["avx2"]
+    return TARGETS["portable"]
 
 
 @functools.cache
-def _source_digest() -> bytes:
-    """Numba hashes only a function's own file, but kernels depend on all of these."""
-    package = Path(__file__).parents[1]
-    paths = [*package.glob("numba_backend/*.py"), *package.glob("formulas/*.py")]
-    digest = hashlib.sha256(repr(cpu_target.target_context.codegen().magic_tuple()).encode())
-    for path in (*sorted(paths), package / "native" / "records.py"):
-        digest.update(path.read_bytes())
-    return digest.digest()
+def _fingerprint() -> str:
+    """Numba hashes only a function's own file, but kernels depend on the others too."""
+    return source_digest("numba_backend/*.py") + repr(
+        cpu_target.target_context.codegen().magic_tuple()
+    )
 
 
 def _seal(files: list[Path]) -> str:
@@ -56,7 +54,7 @@ def compile_cached(function: Any, name: str, build: Callable[..., Any], recipe: 
 
     Numba would load damaged machine code, so files that do not match their seal are removed first.
     """
-    digest = hashlib.sha256(_source_digest() + (name + recipe).encode()).hexdigest()[:20]
+    digest = hashlib.sha256((_fingerprint() + name + recipe).encode()).hexdigest()[:20]
     function.__qualname__ = unique = f"{name[:60]}_{digest}"
     with global_compiler_lock:
         try:

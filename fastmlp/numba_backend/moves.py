@@ -125,15 +125,14 @@ def transpose(k: Emitter, address: Value, worker: Value, _: Value, live: Value) 
                 (target + i * op.target_stride).store(vector)
 
 
-def copy(k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, bf16: bool) -> None:
-    """With `bf16`, each float32 of the target holds two neighbouring columns."""
+def pair_columns(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+    """Each float32 of the target holds two neighbouring columns' bfloat16."""
     op = k.read(Rearrange, address)
     for row in k.range(0, rows):
         source = k.pointer(op.source) + row * op.source_stride
-        target = k.pointer(op.target) + row * op.target_stride
+        target = (k.pointer(op.target) + row * op.target_stride).view("u2")
         for column in k.range(0, op.columns, k.lanes):
-            x = (source + column).load(k.lanes)
-            (target.view("u2" if bf16 else k.dtype) + column).store(x.to_bf16() if bf16 else x)
+            (target + column).store((source + column).load(k.lanes).to_bf16())
 
 
 def pair_rows(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:

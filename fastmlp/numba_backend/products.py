@@ -33,13 +33,12 @@ def product(
         for column in k.range(0, op.columns, vectors * k.lanes):
             places = k.pointer(op.b) + column, c + column, start + column, gate + column
             _tile(k, op, a, *places, height, vectors, bf16)
-        _finish(k, op, worker, row, height)
+        _call(k, op.finish, worker, row, k.constant(height))
 
 
-def _finish(k: Emitter, op: Any, worker: Value, row: Value, rows: int) -> None:
-    with k.when(op.finish != 0):
-        kernel = k.field(Op, op.finish, "kernel").load()
-        k.call_address(kernel, op.finish, worker, row, k.constant(rows))
+def _call(k: Emitter, op: Value, worker: Value, row: Value, rows: Value) -> None:
+    with k.when(op != 0):
+        k.call_address(k.field(Op, op, "kernel").load(), op, worker, row, rows)
 
 
 def _tile(
@@ -77,6 +76,35 @@ def _tile(
         (c + r * op.c_stride + v * lanes).store(total.value)
 
 
+def dots(k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, outputs: int) -> None:
+    """The product with b stored transposed: the depth lies in the lanes, so few columns waste none.
+
+    Each vector of c comes from `outputs` rows of the stored b, and its other lanes are zero.
+    """
+    op, lanes = k.read(Product, address), k.lanes
+    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
+    for column in k.range(0, op.columns, lanes):
+        b = k.pointer(op.b) + column * op.b_stride
+        for row in k.range(0, rows):
+            sums = [Variable(k.vector(0)) for _ in range(outputs)]
+            for i in k.range(0, op.depth, lanes):
+                x = (k.pointer(op.a) + row * op.a_stride + i).load(lanes)
+                for j, total in enumerate(sums):
+                    total.value = x.fused((b + i + j * op.b_stride).load(lanes), total.value)
+            vectors = [total.value for total in sums]
+            for _round in range(lanes.bit_length() - 1):  # each adds neighbouring lanes
+                vectors += [k.vector(0)] * (len(vectors) % 2)
+                pairs = zip(vectors[::2], vectors[1::2], strict=True)
+                vectors = [x.shuffle(y, evens) + x.shuffle(y, odds) for x, y in pairs]
+            result = Variable(vectors[0])
+            with k.when(op.start != 0):
+                result.value += (k.pointer(op.start) + row * op.start_stride + column).load(lanes)
+            with k.when(op.gate != 0):
+                result.value *= (k.pointer(op.gate) + row * op.gate_stride + column).load(lanes)
+            (k.pointer(op.c) + row * op.c_stride + column).store(result.value)
+    _call(k, op.finish, worker, k.constant(0), rows)
+
+
 def column_sums(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
     """The product whose a is one row of ones. A tile of one row would wait on each addition."""
     op, lanes = k.read(Product, address), k.lanes
@@ -91,7 +119,7 @@ def column_sums(k: Emitter, address: Value, worker: Value, _: Value, rows: Value
             sums[0].value += (b + row * op.b_stride).load(lanes)
         old = k.where(continues, c.load(lanes), 0)
         c.store(old + (sums[0].value + sums[1].value) + (sums[2].value + sums[3].value))
-    _finish(k, op, worker, k.constant(0), 1)
+    _call(k, op.finish, worker, k.constant(0), k.constant(1))
 
 
 def sparse_product(

@@ -131,12 +131,14 @@ def run_ops(job: Any, address: int, ops: int, block_rows: int, batch_rows: int) 
 def work(job: Any, index: int) -> None:
     """One thread's part of a job."""
     mode = add_float_mode(FLUSH_SUBNORMALS)
+    zero = np.int64(0)  # a literal would compile `run_ops` once more
     address = job.workers + index * WORKER_BYTES
     worker, settings = as_worker(address), as_settings(job.settings)
     worker.steps = settings.steps
     worker.beta1_power, worker.beta2_power = settings.beta1_power, settings.beta2_power
-    worker.meetings = worker.status = 0
+    worker.meetings = worker.status = worker.skipping = 0
     worker.loss_sum = worker.rows_sum = worker.penalty = 0.0
+    run_ops(job, address, worker.entry_ops, zero, zero)
     begin = job.begin
     while begin < job.end and worker.status == 0:
         rows = job.batch if job.batch < job.end - begin else job.end - begin
@@ -150,9 +152,11 @@ def work(job: Any, index: int) -> None:
             worker.position, worker.batch_row = begin + row, job.row_offset + row
             worker.first_block = row == first
             run_ops(job, address, worker.block_ops, last - row, rows)
-        run_ops(job, address, worker.closing_ops, 0, rows)
+        run_ops(job, address, worker.closing_ops, zero, rows)
         worker.penalty += worker.weight_squares * worker.l2 * rows / 2
         begin += rows
+    worker.skipping = 0
+    run_ops(job, address, worker.exit_ops, zero, zero)
     set_float_mode(mode)
 
 
@@ -164,7 +168,7 @@ def run(address: int) -> int:
         team.job, team.arrivals, team.finished = address, 0, 0
         for index in range(1, job.threads):
             call(team.release, load(team.locks + 8 * index))
-    work(job, 0)
+    work(job, np.int64(0))
     if job.threads > 1:
         wait_until(team, job.team + FINISHED, job.threads - 1)
 

@@ -14,6 +14,7 @@ import numpy as np
 from .formulas import bodies
 from .formulas.activations import ACTIVATIONS, Activation, identity
 from .formulas.formula import Formula, look_up
+from .formulas.lanes import REDUCTIONS
 from .formulas.losses import LOSSES
 from .formulas.objective import Loss, Range
 from .formulas.outputs import OUTPUTS, mean_variance, softmax
@@ -23,9 +24,14 @@ MAX_WIDTH = 2**31 - 1  # sparse feature indices are int32
 MAX_OUTPUTS = 2**24  # class indices travel as float32
 
 
-def positive_integer(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+def integer_in(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be an integer {span}, not {value!r}")
     return int(value)
 
 
@@ -42,7 +48,7 @@ def parse_layers(layers: str | Iterable[int]) -> tuple[int, ...]:
     widths = list(widths) if isinstance(widths, Iterable) else []
     if len(widths) < 2:
         raise ValueError(f"layers needs input and output widths, as in '4-16-2', not {layers!r}")
-    checked = tuple(positive_integer(f"layers[{i}]", width) for i, width in enumerate(widths))
+    checked = tuple(integer_in(f"layers[{i}]", width) for i, width in enumerate(widths))
     if max(checked) > MAX_WIDTH or checked[-1] > MAX_OUTPUTS:
         raise ValueError(f"a layer holds at most {MAX_WIDTH} units, and the last {MAX_OUTPUTS}")
     return checked
@@ -59,7 +65,9 @@ def _for_each_hidden(name: str, given: Any, count: int) -> Sequence[Any]:
 def _activation(given: Any) -> Activation:
     if not isinstance(given, Activation):
         return look_up("activation", given, ACTIVATIONS)
-    bodies.activate(given, "train").trace(32)  # raises on what a formula may not do
+    for step in bodies.activate(given, "train").trace(32).steps:  # raises on `if` and the like
+        if step.operation in REDUCTIONS or (step.operation == "input" and step.literal != "x"):
+            raise ValueError(f"{given.name} is an activation, and so sees one value at a time")
     zero, m = np.zeros((1, 1)), NumpyMath(np.dtype("f8"))
     with np.errstate(all="ignore"):
         y = given.value(zero, m)

@@ -1,7 +1,6 @@
 """A model file that also records the run in progress, so that the same call resumes it."""
 
 import dataclasses
-import hashlib
 import os
 import time
 from typing import Any
@@ -10,28 +9,11 @@ import numpy as np
 
 from . import state, storage
 from .cluster import Cluster
-from .data import Data
 from .history import History
 from .learner import Learner
 from .model import Snapshot
 
-SAMPLED_ROWS = 1024
 SAVING_SHARE = 0.05  # of the time, at most
-
-
-def fingerprint(data: Data | None) -> str:
-    """Of the size and of evenly spread rows: reading all of a large file would take an epoch."""
-    if not data:
-        return ""
-    sample = data.take(np.arange(0, len(data), -(-len(data) // SAMPLED_ROWS)))
-    digest = hashlib.sha256(str(len(data)).encode())
-    for array in (
-        sample.inputs.values if sample.sparse else sample.inputs,
-        sample.targets,
-        sample.weights,
-    ):
-        digest.update(b"" if array is None else np.ascontiguousarray(array, "f8").data)
-    return digest.hexdigest()
 
 
 class Checkpoint:

@@ -6,6 +6,7 @@ gather each batch, which costs no extra pass; `Data.explain` then names the culp
 
 from __future__ import annotations
 
+import hashlib
 import math
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from .formulas.objective import ANY_REAL, Range
 from .formulas.outputs import softmax
 
 WINDOW_BYTES = 1 << 22  # the most that one pass over the data holds at a time
+SAMPLED_ROWS = 1024
 NON_NEGATIVE = (0.0, math.inf)
 
 
@@ -183,6 +185,18 @@ class Data:
         targets = np.concatenate([self.targets, other.targets.reshape(-1, *self.targets.shape[1:])])
         weights = None if self.weights is None else np.concatenate([self.weights, other.weights])
         return Data(inputs, targets, weights, self.labelled)
+
+    def fingerprint(self) -> str:
+        """Of the size and of evenly spread rows: reading all of a large file would take an epoch."""
+        sample = self.take(np.arange(0, len(self), len(self) // SAMPLED_ROWS + 1))
+        digest = hashlib.sha256(str(len(self)).encode())
+        for array in sample.arrays:
+            digest.update(b"" if array is None else np.ascontiguousarray(array, "f8").tobytes())
+        return digest.hexdigest()
+
+    @property
+    def arrays(self) -> list[Any]:
+        return [self.inputs.values if self.sparse else self.inputs, self.targets, self.weights]
 
     def check(self, architecture: Architecture) -> None:
         dtype = architecture.dtype

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .architecture import positive_integer
+from .architecture import integer_in
 from .arrays import real_array
 from .data import check_values
 from .errors import DivergenceError
@@ -27,7 +27,7 @@ def rollout(learner: Learner, start: Any, steps: int | None, inputs: Any) -> np.
         raise ValueError(f"start must have shape ({size},) or (runs, {size}), not {start.shape}")
     check_values("start", start, ANY_REAL, dtype)
     if inputs is None and not external:
-        inputs = np.empty((positive_integer("steps", steps), 0))
+        inputs = np.empty((integer_in("steps", steps), 0))
     elif inputs is None:
         raise ValueError(f"the network takes {external} external inputs: give inputs for each step")
     else:

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from . import state
-from .architecture import positive_integer, real_in
+from .architecture import integer_in, real_in
 from .arrays import is_sparse
 from .classes import class_counts, class_table, class_weighted
 from .cluster import Cluster
@@ -59,8 +59,8 @@ class Fit:
         return self.history
 
     def _check_arguments(self) -> None:
-        self.epochs = positive_integer("epochs", self.epochs)
-        self.batch_size = positive_integer("batch_size", self.batch_size)
+        self.epochs = integer_in("epochs", self.epochs)
+        self.batch_size = integer_in("batch_size", self.batch_size)
         real_in("min_delta", self.min_delta)
         if isinstance(self.validation, Real):
             self.validation = real_in("validation", self.validation, high=1) or None
@@ -69,7 +69,7 @@ class Fit:
         ):
             raise ValueError("validation must be a fraction, (X, y) or (X, y, sample_weight)")
         if self.patience is not None:
-            positive_integer("patience", self.patience)
+            integer_in("patience", self.patience)
             if self.validation is None:
                 raise ValueError("patience watches the validation loss, so it needs validation")
         if self.callback is not None and not callable(self.callback):
@@ -166,9 +166,11 @@ class Fit:
     def _train(self, feed: Feed, data: Data | None) -> None:
         learner = self.learner
         if self.checkpoint is not None:
-            from .checkpoint import Checkpoint, fingerprint
+            from .checkpoint import Checkpoint
 
-            call = self._shared_arguments() | {"data": self.cluster.gather(fingerprint(data))}
+            call = self._shared_arguments() | {
+                "data": self.cluster.gather(data.fingerprint() if data else None)
+            }
             self.saver = Checkpoint(self.checkpoint, learner, self.cluster, call)
             self.history, self.best = self.saver.resume() or (self.history, None)
         if self._needs_scaling():

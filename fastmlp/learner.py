@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .architecture import Architecture, positive_integer, real_in
+from .architecture import Architecture, integer_in, real_in
 from .arrays import column_names
 from .backends import make_engine
 from .data import Data, read_inputs, windows
@@ -23,6 +23,7 @@ from .numpy_math import NumpyMath
 from .optimizers import Optimizer
 from .schedules import AnySchedule, Progress, Schedule, learning_rate
 
+MAX_THREADS = 1024
 _learners: "weakref.WeakSet[Learner]" = weakref.WeakSet()
 
 
@@ -61,7 +62,7 @@ class Recipe:
             real_in("clip_norm", self.clip_norm, low=1e-30)
         if self.precision not in ("full", "bf16"):
             raise ValueError(f"precision must be 'full' or 'bf16', not {self.precision!r}")
-        object.__setattr__(self, "seed", positive_integer("seed", self.seed, 0))
+        object.__setattr__(self, "seed", integer_in("seed", self.seed, 0))
 
 
 class Learner:
@@ -72,7 +73,7 @@ class Learner:
             raise ValueError("precision='bf16' needs dtype='float32'")
         self.backend, self.threads = (
             backend,
-            threads if threads is None else positive_integer("threads", threads),
+            threads if threads is None else integer_in("threads", threads, most=MAX_THREADS),
         )
         self.architecture, self.model = architecture, Model(architecture)
         self.engine = make_engine(self.model, backend, self.threads, recipe.precision)

@@ -1,9 +1,12 @@
 """What this process may use of the machine: cores and memory."""
 
+import contextlib
 import functools
 import math
 import os
+import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +43,20 @@ def default_threads() -> int:
         os.environ.get(name, "").split(",")[0] for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
     )
     return min([usable_cores(), *(int(text) for text in given if text.isdecimal() and int(text))])
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    """Looked for again when the number of modules changes, since SciPy brings a BLAS of its own."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def limit_blas(threads: int | None) -> contextlib.AbstractContextManager[Any]:
+    if threads is None:
+        return contextlib.nullcontext()
+    return _thread_pools(len(sys.modules)).limit(limits=threads, user_api="blas")
 
 
 @functools.cache

@@ -23,7 +23,7 @@ class Layout:
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        itemsize = architecture.dtype.itemsize
+        self.itemsize = itemsize = architecture.dtype.itemsize
         self.shapes = architecture.shapes
         self.strides = [machine.row_stride(fan_out, itemsize) for _, fan_out in self.shapes]
         self.weight_offsets, self.bias_offsets, self.size = [], [], 0
@@ -34,6 +34,10 @@ class Layout:
         for stride in self.strides:
             self.bias_offsets.append(self.size)
             self.size += stride
+
+    def require_memory(self) -> None:
+        """For the planes, and the copy of them that `fit` falls back on."""
+        machine.require_memory(2 * PLANES * self.size * self.itemsize, "training this network")
 
     def weights(self, flat: np.ndarray) -> list[np.ndarray]:
         places = zip(self.weight_offsets, self.shapes, self.strides, strict=True)
@@ -89,7 +93,7 @@ class Model:
         self.architecture, self.dropout_key = architecture, 0
         self.layout = Layout(architecture)
         dtype, size = architecture.dtype, self.layout.size
-        machine.require_memory((PLANES + 1) * size * dtype.itemsize, "training this network")
+        self.layout.require_memory()
         self.planes = machine.aligned_zeros(PLANES * size, dtype).reshape(PLANES, size)
         self.weights = self.layout.weights(self.planes[0])
         self.biases = self.layout.biases(self.planes[0])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import state
-from .architecture import Architecture, positive_integer
+from .architecture import Architecture, integer_in
 from .arrays import real_array
 from .cluster import Cluster, MpiCluster
 from .data import Data, check_values, read_inputs
@@ -240,7 +240,7 @@ class MLP:
     def hidden(self, X: Any, layer: int = -1) -> np.ndarray:
         """The outputs of one hidden layer, by default the last."""
         count = len(self.layers) - 2
-        if positive_integer("layer", layer, -count) >= count:
+        if integer_in("layer", layer, -count) >= count:
             raise ValueError(f"there is no hidden layer {layer}: the network has {count}")
         return self._learner.forward(X, int(layer) % count)
 
@@ -271,7 +271,7 @@ class MLP:
     def memory(self, batch_size: int) -> int:
         """The bytes that `fit` needs at this batch size, beside the data and its row numbers."""
         learner = self._learner
-        workspace = learner.engine.workspace_bytes(positive_integer("batch_size", batch_size))
+        workspace = learner.engine.workspace_bytes(integer_in("batch_size", batch_size))
         return 2 * learner.model.live_planes.nbytes + workspace  # fit keeps a copy to fall back on
 
     def save(self, path: Path) -> None:
@@ -285,7 +285,7 @@ class MLP:
 
 
 def _step_number(step: int | None) -> int | None:
-    return None if step is None else positive_integer("dropout_step", step, 0) % 2**32
+    return None if step is None else integer_in("dropout_step", step, 0) % 2**32
 
 
 def load(

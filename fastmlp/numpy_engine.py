@@ -1,7 +1,6 @@
 """The plain baseline: whole-batch NumPy products around the shared formulas."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -18,15 +17,9 @@ from .formulas.dropout import dropout_mask
 from .formulas.objective import ANY_REAL, Range
 from .formulas.outputs import pull_back
 from .formulas.shuffle import domain_bits, permute
+from .machine import limit_blas
 from .model import Affine, Model
 from .numpy_math import NumpyMath
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 class NumpyEngine(Engine):
@@ -43,8 +36,7 @@ class NumpyEngine(Engine):
     @contextlib.contextmanager
     def _arithmetic(self) -> Iterator[None]:
         """Overflow is found by its result, so NumPy need not warn."""
-        limit = self.threads and _thread_pools().limit(limits=self.threads, user_api="blas")
-        with np.errstate(all="ignore"), limit or contextlib.nullcontext():
+        with np.errstate(all="ignore"), limit_blas(self.threads):
             yield
 
     def _load(self, array: np.ndarray, scaling: Affine | None, limits: Range = ANY_REAL) -> Any:

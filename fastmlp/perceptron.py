@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .architecture import positive_integer
+from .architecture import integer_in
 from .arrays import place, real_array
 from .formulas.formula import look_up
 from .network import MLP
@@ -80,7 +80,7 @@ class Perceptron:
         history = self._net.fit(
             X,
             y == 1,
-            positive_integer("epochs", epochs),
+            integer_in("epochs", epochs),
             1,
             shuffle=False,
             callback=lambda h: h.loss[-1] == 0,

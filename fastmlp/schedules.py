@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .architecture import positive_integer, real_in
+from .architecture import integer_in, real_in
 
 
 class Progress(NamedTuple):
@@ -34,7 +34,7 @@ class StepDecay(Schedule):
     gamma: float = 0.1
 
     def __post_init__(self) -> None:
-        positive_integer("every", self.every)
+        integer_in("every", self.every)
         real_in("gamma", self.gamma)
 
     def rate(self, base: float, progress: Progress) -> float:
@@ -63,7 +63,7 @@ class CosineDecay(Schedule):
     min_lr: float = 0.0
 
     def __post_init__(self) -> None:
-        positive_integer("epochs", self.epochs, positive_integer("warmup", self.warmup, 0) + 1)
+        integer_in("epochs", self.epochs, integer_in("warmup", self.warmup, 0) + 1)
         real_in("min_lr", self.min_lr)
 
     def rate(self, base: float, progress: Progress) -> float:
@@ -87,7 +87,7 @@ class ReduceOnPlateau(Schedule):
 
     def __post_init__(self) -> None:
         real_in("factor", self.factor, high=1)
-        positive_integer("patience", self.patience, 0)
+        integer_in("patience", self.patience, 0)
         real_in("threshold", self.threshold, high=1)
         real_in("min_lr", self.min_lr)
 

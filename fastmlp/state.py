@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .architecture import Architecture, positive_integer, real_in
+from .architecture import Architecture, integer_in, real_in
 from .errors import BackendError
 from .formulas.activations import Activation
 from .formulas.formula import Formula, look_up
@@ -108,7 +108,7 @@ def restore(learner: Learner, state: State) -> None:
         setattr(model.settings, name, real_in(name, value, high=2**53))
     epochs, best, stalls, reductions = header["progress"]
     epochs, stalls, reductions = (
-        positive_integer("progress", n, 0) for n in (epochs, stalls, reductions)
+        integer_in("progress", n, 0) for n in (epochs, stalls, reductions)
     )
     learner.move_to(Progress(epochs, float(best), stalls, reductions))
     learner.columns = header["columns"] and tuple(map(str, header["columns"]))

@@ -1,0 +1,195 @@
+"""One test body for all backends. test_targets.py runs it again for other instruction sets."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fastmlp import MLP, SGD, Adam, BackendError, backends, losses
+from fastmlp.formulas.activations import ACTIVATIONS
+from fastmlp.formulas.losses import LOSSES
+from fastmlp.native import plan
+
+from .helpers import BACKENDS, assert_close, assert_same_bits, blobs, forced_split, targets_for
+
+SPLITS = [(1, 1), (1, 1, 48), (2, 1), (1, 2), (3, 1, 48), (1, 3, 48), (2, 2)]
+WIDTHS = [1, 2, 3, 7, 15, 16, 17, 33, 63, 64, 65, 81, 130]
+SMOOTH_LOSSES = sorted(set(LOSSES) - {"rosenblatt"})
+
+
+def central_differences(function, x, step=1e-6):
+    nudges = step * np.eye(x.size).reshape(-1, *x.shape)
+    return np.reshape([(function(x + h) - function(x - h)) / (2 * step) for h in nudges], x.shape)
+
+
+@pytest.mark.parametrize("loss", [*SMOOTH_LOSSES, "sum"])
+def test_gradients_match_finite_differences(backend, loss):
+    random = np.random.default_rng(1)
+    X, weights = random.standard_normal((9, 3)), random.random(9)
+    y = targets_for("cross_entropy" if loss == "sum" else loss, 9, 4, random)
+    mixed = losses.cross_entropy(label_smoothing=0.1) + 0.3 * losses.unit_length + 2 * losses.mse
+    net = MLP(
+        "3-5-6-4",
+        ["tanh", "gelu"],
+        mixed if loss == "sum" else loss,
+        l2=0.1,
+        dtype="float64",
+        backend=backend,
+    )
+    start = net.get_parameters()
+
+    def mean_loss(flat):
+        net.set_parameters(flat)
+        return net.loss_and_gradient(X, y, weights)[0]
+
+    by_inputs = central_differences(lambda x: 9 * net.evaluate(x, y)["loss"], X)
+    assert_close(net.input_gradient(X, y), by_inputs, 1e-6)
+    assert_close(
+        net.loss_and_gradient(X, y, weights)[1], central_differences(mean_loss, start), 1e-6
+    )
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "mse", "gaussian_nll"])
+@pytest.mark.parametrize("logits", [False, True])
+def test_backward_matches_finite_differences(backend, loss, logits):
+    random = np.random.default_rng(2)
+    X, upstream = 5 + 3 * random.standard_normal((7, 3)), random.standard_normal((7, 4))
+    net = MLP(
+        "3-9-4", "silu", loss, dropout=0.3, standardize=True, dtype="float64", backend=backend
+    )
+    net.fit(X, 3 * targets_for(loss, 7, 4, random) % 4, 1)
+    options, start = {"logits": logits, "dropout_step": 11}, net.get_parameters()
+    by_flat, by_inputs = net.backward(X, upstream, **options)
+
+    def projected(x, flat):
+        net.set_parameters(flat)
+        return np.sum(net.forward(x, **options) * upstream)
+
+    assert_close(by_inputs, central_differences(lambda x: projected(x, start), X), 1e-6)
+    assert_close(by_flat, central_differences(lambda flat: projected(X, flat), start), 1e-6)
+
+
+@pytest.mark.parametrize("split", SPLITS, ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_random_shapes_agree_with_numpy(native, split, dtype):
+    random = np.random.default_rng([*split, len(dtype)])
+    for _ in range(6):
+        layers = [*random.choice(WIDTHS, random.integers(1, 5)), 2 * random.integers(1, 12)]
+        loss, rows = (
+            random.choice(["cross_entropy", "mse", "gaussian_nll"]),
+            random.integers(1, 300),
+        )
+        X, y = (
+            random.standard_normal((rows, layers[0])),
+            targets_for(loss, rows, layers[-1], random),
+        )
+        activations = random.choice(
+            ["tanh", "gelu", "identity", "softplus"], len(layers) - 2
+        ).tolist()
+        options = {
+            "dropout": random.choice([0, 0.2]),
+            "clip_norm": random.choice([None, 0.5]),
+            "l2": 0.01,
+        }
+        optimizer = random.choice([SGD(0.003, 0.9), Adam(eps=1e-3)])
+        batch, results = random.choice([5, 16, 100, 1000]), []
+        for name in (native, "numpy"):
+            with forced_split(*split):
+                net = MLP(
+                    layers, activations, loss, optimizer, dtype=dtype, backend=name, **options
+                )
+                history = net.fit(X, y, 2, batch)
+                results.append(
+                    (history.loss, net.get_parameters(), net.predict(X), net.input_gradient(X, y))
+                )
+        for actual, expected in zip(*results, strict=True):
+            assert_close(actual, expected, 1e-3 if dtype == "float32" else 1e-10)
+
+
+@pytest.mark.parametrize("layers", ["2100-530-3", "40-1100-1100-600", "3-2"])
+@pytest.mark.parametrize("batch", [1, 70])
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_layers_that_are_cut_into_pieces(native, layers, batch, threads):
+    ours, plain = (
+        MLP(layers, "tanh", optimizer=SGD(0.1), backend=b, threads=threads)
+        for b in (native, "numpy")
+    )
+    X, y = blobs(2 * batch, ours.layers[0], 2)
+    assert_close(ours.fit(X, y, 1, batch).loss, plain.fit(X, y, 1, batch).loss, 1e-4)
+    assert_close(ours.get_parameters(), plain.get_parameters(), 1e-4)
+
+
+@pytest.mark.parametrize("split", SPLITS, ids=str)
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_sparse_equals_dense(backend, split, form):
+    X, y = blobs(150, 70)
+    X[abs(X) < 3] = X[5] = 0
+    with forced_split(*split):
+        sparse, dense = (MLP("70-37-3", "tanh", dtype="float64", backend=backend) for _ in range(2))
+        matrix = scipy.sparse.coo_array(X).asformat(form)
+        assert_close(sparse.fit(matrix, y, 2, 110).loss, dense.fit(X, y, 2, 110).loss, 1e-12)
+        assert_close(sparse.predict(matrix), dense.predict(X), 1e-9)
+
+
+def test_sparse_and_dense_inputs_mix_under_standardize(backend):
+    X, y = blobs()
+    X[abs(X) < 2] = 0
+    for training in (X, scipy.sparse.csr_array(X)):
+        net = MLP("6-8-3", standardize=True, backend=backend)
+        net.fit(training, y, 2)
+        assert_close(net.predict(scipy.sparse.csr_array(X)), net.predict(X), 1e-5)
+
+
+@pytest.mark.parametrize("split", [(1, 1), (2, 1), (1, 2)], ids=str)
+def test_the_same_seed_gives_the_same_bits(backend, split):
+    X, y = blobs(400, 40)
+    nets = [MLP("40-50-3", dropout=0.1, seed=seed, backend=backend) for seed in (1, 1, 2)]
+    with forced_split(*split):
+        for net in nets:
+            net.fit(X, y, 3, 20)
+    assert_same_bits(nets[0], nets[1])
+    assert not np.array_equal(nets[0].get_parameters(), nets[2].get_parameters())
+
+
+def test_steps_too_long_for_one_call_give_the_same_result(native, monkeypatch):
+    X, y = blobs(1000)
+    whole, sliced = (
+        MLP("6-20-3", dropout=0.2, l2=0.1, dtype="float64", backend=native) for _ in range(2)
+    )
+    expected = whole.fit(X, y, 3, 700).loss, whole.predict(X), whole.input_gradient(X, y)
+    monkeypatch.setattr(plan, "CALL_NS", 1)
+    actual = sliced.fit(X, y, 3, 700).loss, sliced.predict(X), sliced.input_gradient(X, y)
+    for pair in zip(actual, expected, strict=True):
+        assert_close(*pair, 1e-11)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("split", [(1, 1), (1, 2)], ids=str)
+def test_hidden_outputs(backend, name, split):
+    X, _ = blobs(50, 20)
+    with forced_split(*split):
+        net = MLP("20-40-2-3", name, dtype="float64", backend=backend)
+        assert_close(net.hidden(X) @ net.weights[2], net.forward(X, logits=True), 1e-12)
+        tail = MLP("40-2", loss="mse", output=name, dtype="float64", backend="numpy")
+        tail.weights = net.weights[1:2]
+        assert_close(tail.predict(net.hidden(X, 0)), net.hidden(X, 1), 1e-12)
+
+
+@pytest.mark.parametrize("split", SPLITS, ids=str)
+def test_bf16_rounds_only_the_factors(split):
+    if "numba" not in BACKENDS or not backends.kernels("numba").target.bf16:
+        pytest.skip("needs AVX512-BF16")
+    X, y = blobs(333, 131)
+    with forced_split(*split):
+        half, full = (
+            MLP("131-150-97-3", "tanh", optimizer=SGD(0.05), precision=p) for p in ("bf16", "full")
+        )
+        rough, exact = (net.loss_and_gradient(X, y)[1] for net in (half, full))
+        assert 1e-4 < abs(rough - exact).max() / abs(exact).max() < 2e-2
+        assert_close(half.fit(X, y, 2, 101).loss, full.fit(X, y, 2, 101).loss, 1e-2)
+
+
+def test_bf16_is_refused_where_it_cannot_run(backend):
+    if backend == "numba" and backends.kernels("numba").target.bf16:
+        pytest.skip("it runs here")
+    with pytest.raises(BackendError, match="AVX512-BF16"):
+        MLP("2-2", precision="bf16", backend=backend)

@@ -1,0 +1,91 @@
+"""The shared test body again: on other instruction sets, and under sanitizers."""
+
+import platform
+import shutil
+import sys
+
+import pytest
+
+from .helpers import ROOT, run, run_python
+
+SHARED_BODY = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"]
+SHARED_BODY += ["tests/test_kernels.py", "tests/test_engines.py", "tests/test_formulas.py"]
+x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="x86 targets")
+
+
+@x86
+@pytest.mark.parametrize(("cpu", "target"), [("haswell", "avx2"), ("generic", "portable")])
+def test_narrower_vectors(native, cpu, target):
+    forced = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": "", "FASTMLP_C_TARGET": target}
+    assert f"backend {native}: available, target {target}\n" in run(
+        [sys.executable, "-m", "fastmlp", "info"], **forced
+    )
+    run(SHARED_BODY, FASTMLP_TEST_BACKENDS=native, **forced)
+
+
+@x86
+@pytest.mark.parametrize(
+    ("cpu", "register"), [("skylake-avx512", "zmm"), ("haswell", "ymm"), ("generic", "xmm")]
+)
+def test_numba_emits_full_vectors(tmp_path, cpu, register):
+    code = """
+        import functools
+        from fastmlp.formulas import activations, bodies
+        from fastmlp.numba_backend import elementwise, jit, products
+        target = jit.target()
+        tile = {"vectors": 2, "heights": (4,), "bf16": False}
+        tape = bodies.activate(activations.tanh, "train").trace(32)
+        for emit, options in (products.product, tile), (elementwise.activate, {"tape": tape}):
+            kernel = jit.compile_kernel(emit.__name__, functools.partial(emit, **options), "f4", target.lanes(4))
+            print(kernel._library.get_asm_str())
+    """
+    assembly = run_python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
+    arithmetic = [
+        line
+        for line in assembly.splitlines()
+        if any(op in line for op in ("fmadd", "mulp", "muls", "divp", "divs"))
+    ]
+    assert len(arithmetic) > 20
+    assert all(register in line and line.split()[0].endswith("ps") for line in arithmetic)
+    assert ("fmadd" in assembly) == (cpu != "generic")
+
+
+def built_copy(folder, flags):
+    for name in ("fastmlp", "csrc", "tests"):
+        shutil.copytree(
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "__pycache__")
+        )
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    run(
+        [sys.executable, "setup.py", "build_ext", "--inplace"],
+        1800,
+        folder,
+        CFLAGS=flags,
+        LDFLAGS=flags,
+        FASTMLP_REQUIRE_C=1,
+    )
+
+
+def test_c_compiles_without_warnings(c_backend, tmp_path):
+    built_copy(tmp_path, "-Werror")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's libasan")
+def test_c_under_sanitizers(c_backend, tmp_path):
+    built_copy(tmp_path, "-fsanitize=address,undefined -fno-sanitize-recover=all")
+    libraries = [
+        run(["gcc", f"-print-file-name={name}"]).strip() for name in ("libasan.so", "libstdc++.so")
+    ]
+    sanitized = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "FASTMLP_TEST_BACKENDS": "c",
+    }
+    where = run_python("import fastmlp._kernels as k; print(k.__file__)", cwd=tmp_path, **sanitized)
+    assert where.startswith(str(tmp_path))
+    run(
+        [*SHARED_BODY, "tests/test_inputs.py", "-k", "not own_formulas and not one_name"],
+        cwd=tmp_path,
+        **sanitized,
+    )

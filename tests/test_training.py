@@ -1,0 +1,266 @@
+import copy
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from fastmlp import MLP, SGD, Adam, DivergenceError, losses, progress_bar
+from fastmlp.data import Data
+from fastmlp.feeds import Dice, held_out
+
+from .helpers import assert_close, assert_same_bits, blobs, forced_split
+
+
+def rows_trained_on(rows, **options):
+    """Each row has an input of its own, whose weight moves only if the row trains."""
+    net = MLP([rows, 2], optimizer=SGD(0.1))
+    before = net.weights[0].copy()
+    for _ in range(2):
+        net.fit(np.eye(rows), np.arange(rows) % 5 == 0, 2, 7, **options)
+    return (net.weights[0] != before).any(axis=1)
+
+
+def test_it_learns(backend):
+    net = MLP("6-32-3", optimizer=Adam(0.01), backend=backend)
+    history = net.fit(*blobs(600), epochs=15, batch_size=32)
+    assert len(history) == net.epochs == 15
+    assert history.loss[-1] < history.loss[0] / 5
+    X, y = blobs(300, seed=1)
+    assert net.evaluate(X, y)["accuracy"] == (net.predict(X).argmax(axis=1) == y).mean() > 0.95
+    assert (
+        repr(net)
+        == f"MLP(6-32-3, activation=relu, loss=cross_entropy, 323 parameters, float32, backend={backend})"
+    )
+
+
+def test_every_row_trains_unless_held_out():
+    assert rows_trained_on(100).all()
+    trained = rows_trained_on(100, validation=0.2)
+    assert trained.sum() == 80
+    assert (~trained[::5]).sum() == 4  # stratified
+    assert (trained <= rows_trained_on(100, validation=0.1)).all()
+
+
+def test_a_second_fit_continues(backend):
+    X, y = blobs()
+    once, twice = (MLP("6-9-3", dropout=0.2, standardize=True, backend=backend) for _ in range(2))
+    whole = once.fit(X, y, 6, 32, 0.2)
+    assert (
+        twice.fit(X, y, 2, 32, 0.2).val_loss + twice.fit(X, y, 4, 32, 0.2).val_loss
+        == whole.val_loss
+    )
+    assert_same_bits(once, twice)
+
+
+def test_a_large_batch_size_means_full_batch(backend):
+    X, y = blobs()
+    fitted, stepped = (MLP("6-9-3", backend=backend) for _ in range(2))
+    assert fitted.fit(X, y, 3, 10**12).loss == [stepped.step(X, y) for _ in range(3)]
+
+
+def test_early_stopping_restores_the_best_weights(backend):
+    X, y = blobs(60)
+    noisy, held = np.where(np.arange(60) % 3, y, 0), blobs(100, seed=1)
+    net = MLP("6-64-3", optimizer=Adam(0.02), backend=backend)
+    history = net.fit(X, noisy, 500, 16, held, patience=7)
+    assert history.stopped_early
+    assert len(history) == history.best_epoch + 8
+    assert net.evaluate(*held)["loss"] == min(history.val_loss) < history.val_loss[-1]
+
+
+def test_a_callback_sees_each_epoch_and_can_stop():
+    X, y = blobs()
+    watched, plain, seen = MLP("6-9-3"), MLP("6-9-3"), []
+    watched.fit(X, y, 50, callback=lambda h: seen.append(watched.evaluate(X, y)) or len(h) == 4)
+    plain.fit(X, y, 4)
+    assert len(seen) == 4
+    assert_same_bits(watched, plain)
+
+
+def test_standardize_uses_training_rows_and_returns_user_units(backend):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((200, 3)) * [1e-3, 100, 0] + [5, 1.7e9, 0.1]
+    y = 1e4 + 300 * random.standard_normal((200, 2))
+    scaled, by_hand = (
+        MLP("3-8-2", loss="mse", standardize=flag, backend=backend) for flag in (True, False)
+    )
+    learner = scaled._learner
+    kept = ~held_out(Data(X, y), learner.architecture, 0.25, Dice(learner.engine, 0))
+    deviations = np.where([True, True, False], X[kept].std(axis=0), 1)
+    Xs, ys = (
+        (X - X[kept].mean(axis=0)) / deviations,
+        (y - y[kept].mean(axis=0)) / y[kept].std(axis=0),
+    )
+    assert_close(
+        scaled.fit(X, y, 3, 32, 0.25).val_loss, by_hand.fit(Xs, ys, 3, 32, 0.25).val_loss, 1e-5
+    )
+    assert_close(
+        scaled.predict(X), by_hand.predict(Xs) * y[kept].std(axis=0) + y[kept].mean(axis=0), 1e-6
+    )
+    assert scaled.evaluate(X, y)["rmse"] == pytest.approx(
+        np.sqrt(np.mean((scaled.predict(X) - y) ** 2))
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "expected"),
+    [
+        ("mae", 1, lambda y: [np.median(y)]),
+        (losses.quantile(q=0.9), 1, lambda y: [np.quantile(y, 0.9)]),
+        ("poisson", 1, lambda y: [y.mean()]),
+        ("gaussian_nll", 2, lambda y: [y.mean(), y.var()]),
+    ],
+)
+def test_losses_find_their_statistic(backend, loss, outputs, expected):
+    y = np.random.default_rng(0).exponential(3, 500)
+    net = MLP([1, outputs], loss=loss, optimizer=Adam(0.01), standardize=True, backend=backend)
+    net.fit(np.zeros((500, 1)), y, 800, 500)
+    np.testing.assert_allclose(net.predict([[0]])[0], expected(y), rtol=0.02)
+
+
+def test_sample_weights_count_as_repeats(backend):
+    X, y = blobs(50)
+    counts = np.arange(50) % 4
+    weighted, repeated = (MLP("6-9-3", dtype="float64", backend=backend) for _ in range(2))
+    losses = weighted.fit(X, y, 3, sample_weight=counts).loss
+    assert_close(losses, repeated.fit(X.repeat(counts, 0), y.repeat(counts), 3).loss, 1e-12)
+
+
+@pytest.mark.parametrize("split", [(1, 1), (2, 1), (1, 2)], ids=str)
+def test_a_batch_that_weighs_nothing_is_skipped(backend, split):
+    X, y = blobs(60)
+    kept = np.arange(60) // 20 != 1
+    with forced_split(*split):
+        weighted, without = (MLP("6-40-3", backend=backend) for _ in range(2))
+        losses = weighted.fit(X, y, 2, 20, sample_weight=kept, shuffle=False).loss
+        assert losses == without.fit(X[kept], y[kept], 2, 20, shuffle=False).loss
+    assert_same_bits(weighted, without)
+
+
+def test_balanced_class_weights():
+    X, y = blobs()
+    balanced, by_hand = MLP("6-3"), MLP("6-3")
+    balanced.fit(X, y, 2, class_weight="balanced")
+    by_hand.fit(X, y, 2, sample_weight=(200 / (3 * np.bincount(y)))[y])
+    assert_same_bits(balanced, by_hand)
+
+
+def test_dropout_masks(backend):
+    net = MLP("1-200-200", "identity", "mse", dropout=0.25, backend=backend)
+    net.weights, X = [np.ones((1, 200)), np.eye(200)], np.ones((300, 1))
+    first, second = (net.forward(X, dropout_step=step) for step in (0, 1))
+    np.testing.assert_allclose(np.unique(first), [0, 4 / 3], rtol=1e-6)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.01)
+    for a, b in (first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1]):
+        assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.02
+    assert (net.predict(X) == 1).all()
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "gelu", "logistic"])
+def test_initial_weights_keep_the_signal(activation):
+    X = np.random.default_rng(0).standard_normal((200, 256))
+    assert 0.1 < np.mean(MLP([256] * 9, activation, "mse").predict(X) ** 2) < 10
+
+
+def test_edits_take_effect_or_raise(backend):
+    net = MLP("2-1", loss="mse", backend=backend)
+    net.predict([[1, 1]])
+    net.weights[0][...] = 1
+    net.biases[0] += 3
+    assert net.predict([[1, 1]]) == 5
+    net.weights[0] = [[2], [3]]
+    assert net.predict([[1, 1]]) == 8
+    for edit in (
+        lambda: net.weights.append(1),
+        lambda: net.weights.__setitem__(0, np.ones(2)),
+        lambda: setattr(net, "weights", []),
+        lambda: setattr(net, "lr", 1),
+        lambda: setattr(net.optimizer, "lr", 1),
+        lambda: net.set_parameters([1, np.nan, 2]),
+    ):
+        with pytest.raises((TypeError, ValueError, AttributeError)):
+            edit()
+    assert net.get_parameters().tolist() == [2, 3, 3]
+
+
+def test_a_new_optimizer_takes_effect(backend):
+    X, y = blobs()
+    net = MLP("6-9-3", dtype="float64", backend=backend)
+    net.fit(X, y, 2, 200)
+    net.optimizer = SGD(0.5, momentum=0.9)
+    expected = net.get_parameters() - 0.5 * net.loss_and_gradient(X, y)[1]
+    net.step(X, y)
+    assert_close(net.get_parameters(), expected, 1e-12)
+
+
+@pytest.mark.parametrize("split", [(1, 1), (2, 1), (1, 2)], ids=str)
+def test_divergence_keeps_the_trained_model(backend, split):
+    X, _ = blobs()
+    with forced_split(*split):
+        net = MLP("6-40-6", "identity", "mse", SGD(0.01), backend=backend)
+        net.fit(X, X, 5)
+        trained, net.optimizer = copy.deepcopy(net), SGD(5.0)
+        with pytest.raises(DivergenceError, match=r"diverged in epoch .* before this call"):
+            net.fit(X, X, 50)
+        assert_same_bits(net, trained)
+        assert net.epochs == 5
+        with pytest.raises(DivergenceError, match="holds the weights from"):
+            for _ in range(200):
+                net.step(X, X)
+    assert np.isfinite(net.get_parameters()).all()
+
+
+def test_late_divergence_keeps_recent_weights(backend):
+    X, _ = blobs(9000)
+    net, calm = (
+        MLP(
+            "6-6",
+            loss="mse",
+            schedule=lambda e: 1e-3 if e < 4 else 9,
+            optimizer=SGD(),
+            backend=backend,
+        )
+        for _ in range(2)
+    )
+    with pytest.raises(DivergenceError, match="from after epoch 4"):
+        net.fit(X, X, 10)
+    calm.fit(X, X, 4)
+    assert_same_bits(net, calm)
+
+
+def test_a_finite_loss_with_an_overflowing_gradient(backend):
+    net = MLP("1-1", loss="mae", backend=backend)
+    with pytest.raises(DivergenceError):
+        net.step([[1e30]], [0])
+    assert np.isfinite(net._learner.model.planes).all()
+
+
+def test_fit_neither_copies_x_nor_allocates_in_a_step(native):
+    X, y = np.zeros((20_000, 400), "u1"), np.zeros(20_000, int)
+    net = MLP("400-8-2", backend=native)
+    net.fit(X, y, 1, 4)
+    tracemalloc.start()
+    net.fit(X, y, 1, 4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(X) + 2 * net._learner.model.planes.nbytes  # the order, and a snapshot
+
+
+def test_the_progress_bar_shows_only_when_long_and_watched(capsys, monkeypatch):
+    def shown(**options):
+        MLP("6-3").fit(*blobs(), 3, **options)
+        return "3/3" in capsys.readouterr().err
+
+    assert shown(progress=True)
+    monkeypatch.setattr(progress_bar, "DELAY_SECONDS", 0)
+    assert not shown()
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert shown()
+    monkeypatch.setattr(progress_bar, "DELAY_SECONDS", 1000)
+    assert not shown()
+
+
+def test_history_plot():
+    history = MLP("6-3").fit(*blobs(), 4, validation=0.2)
+    curves = [list(line.get_ydata()) for line in history.plot().lines]
+    assert curves[:2] == [history.loss, history.val_loss]

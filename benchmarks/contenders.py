@@ -4,46 +4,72 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
+from fastmlp.backends import BACKENDS
+from fastmlp.bench.calls import Call
 from fastmlp.bench.measure import Timing, fresh_process, time_call
 from fastmlp.bench.workload import Workload
 from fastmlp.machine import usable_cores
 
-BACKENDS = ("numba", "c", "numpy")
 PEERS = ("jax", "torch", "sklearn")
 
 
-def _time(
-    name: str, interface: str, workload: Workload, repeats: int, options: Any
-) -> Timing | None:
+def prepare(workload: Workload, name: str, interface: str = "fit", **options: Any) -> Call | None:
     if name in BACKENDS:
         module, options = "fastmlp.bench.calls", {"backend": name, **options}
     else:
         module = f"benchmarks.peer_{name}"
-    return time_call(
-        getattr(importlib.import_module(module), interface), workload, repeats, **options
-    )
+    return getattr(importlib.import_module(module), interface)(workload, **options)
+
+
+def core_counts(name: str) -> list[int | None]:
+    """The native backends get only their default: choosing the thread count is their job."""
+    return [None] if name in ("numba", "c") or usable_cores() == 1 else [1, None]
 
 
 def time_all(
     name: str,
     workloads: Sequence[Workload],
     repeats: int,
-    interface: str = "fit",
     cores: int | None = None,
     environment: dict[str, str] | None = None,
     **options: Any,
-) -> list[Timing | None]:
+) -> list[Any]:
+    """A Timing for each workload, or None where the contender cannot run it."""
     with fresh_process(cores, **environment or {}) as run:
-        return [run(_time, name, interface, workload, repeats, options) for workload in workloads]
+        return [run(time_call, prepare, each, repeats, name=name, **options) for each in workloads]
 
 
-def time_at_best(
-    name: str, workloads: Sequence[Workload], repeats: int, *args: Any, **options: Any
-) -> list[Timing | None]:
-    """The native backends get only their default: choosing the thread count is their job."""
-    counts = [None] if name in ("numba", "c") or usable_cores() == 1 else [1, None]
-    runs = [time_all(name, workloads, repeats, *args, cores=cores, **options) for cores in counts]
-    return [
-        tries[0] and min(tries, key=lambda timing: timing.seconds)
-        for tries in zip(*runs, strict=True)
-    ]
+def fastest(timings: Sequence[Timing | None]) -> Any:
+    return min(filter(None, timings), key=lambda timing: timing.seconds, default=None)
+
+
+def race(
+    entries: dict[str, dict[str, Any]], workloads: Sequence[Workload], repeats: int, rounds: int = 1
+) -> dict[str, list[Any]]:
+    """Each entry holds arguments of `time_all`. Entries take turns, so that noise hits all alike."""
+    runs: dict[tuple[str, int | None], list[Any]] = {}
+    for _ in range(rounds):
+        for label, entry in entries.items():
+            ours = entry.get("ours") or "cores" in entry
+            for cores in [entry.get("cores")] if ours else core_counts(entry["name"]):
+                runs.setdefault((label, cores), []).append(
+                    time_all(workloads=workloads, repeats=repeats, **entry | {"cores": cores})
+                )
+    pooled = {
+        key: [
+            tries[0] and Timing(sum((each.samples for each in tries), ()))
+            for tries in zip(*lists, strict=True)
+        ]
+        for key, lists in runs.items()
+    }
+    return {
+        label: [
+            fastest(each)
+            for each in zip(*(v for k, v in pooled.items() if k[0] == label), strict=True)
+        ]
+        for label in entries
+    }
+
+
+def named(*names: str, **options: Any) -> dict[str, dict[str, Any]]:
+    return {name: {"name": name, **options} for name in names}

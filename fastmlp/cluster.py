@@ -82,7 +82,8 @@ class MpiCluster(Cluster):
 
     def train_epoch(self, engine: Engine, feed: Any, epoch: int, batch_size: int) -> Sums:
         counts, total = self.gather(feed.count), Sums()
-        orders = (order for _, order in feed.pieces(epoch, 1))
+        unit = 1 if batch_size < sum(counts) else batch_size  # a full batch is not shuffled
+        orders = (order for _, order in feed.pieces(epoch, unit))
         waiting, before = np.empty(0, np.int64), [0] * self.size
         zero, summed = np.zeros((2, engine.model.layout.size), engine.model.architecture.dtype)
         for start in range(0, sum(counts), batch_size):

@@ -28,6 +28,6 @@ class History:
         if self.best_epoch is not None:
             ax.axvline(self.best_epoch + 1, color="gray", linestyle=":", label="best epoch")
         ax.set(xlabel="epoch", ylabel="loss")
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True))
         ax.legend()
         return ax

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import resource
 import sys
 from pathlib import Path
 from typing import Any
@@ -60,16 +61,20 @@ def limit_blas(threads: int | None) -> contextlib.AbstractContextManager[Any]:
 
 
 @functools.cache
-def _memory_bytes() -> int:
+def _machine_bytes() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *_cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")])
 
 
 def require_memory(size: int, what: str) -> None:
     """Refuse now what the system would grant on credit, and then kill the process for using."""
-    if size > _memory_bytes():
+    if size < 1 << 24:
+        return
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    limit = min([_machine_bytes(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    if size > limit:
         raise MemoryError(
-            f"{what} needs {size / 2**30:,.1f} GiB, and there are {_memory_bytes() / 2**30:,.1f}"
+            f"{what} needs {size / 2**30:,.1f} GiB, and there are {limit / 2**30:,.1f}"
         )
 
 

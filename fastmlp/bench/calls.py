@@ -14,9 +14,11 @@ def network(workload: Workload, **options: Any) -> MLP:
     return MLP(workload.layers, dtype=workload.dtype, **options)
 
 
-def fit(workload: Workload, **options: Any) -> Call:
+def fit(workload: Workload, class_weight: Any = None, **options: Any) -> Call:
     net, (X, y) = network(workload, **options), workload.data()
-    return lambda: net.fit(X, y, workload.epochs, workload.batch, progress=False), workload.steps
+    return lambda: net.fit(
+        X, y, workload.epochs, workload.batch, class_weight=class_weight, progress=False
+    ), workload.steps
 
 
 def repeated(call: Callable[[], Any], workload: Workload) -> Call:

@@ -8,7 +8,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,19 +37,23 @@ class Timing(NamedTuple):
         return (high - low) / self.seconds
 
 
+def time_in_turns(calls: Sequence[Call], repeats: int) -> list[Timing]:
+    """The first round, which may compile, is left out."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(repeats + 1):
+        for (call, steps), own in zip(calls, samples, strict=True):
+            started = time.perf_counter()
+            call()
+            own.append((time.perf_counter() - started) / steps)
+    return [Timing(tuple(own[1:])) for own in samples]
+
+
 def time_call(
     setup: Callable[..., Call | None], workload: Workload, repeats: int, **options: Any
 ) -> Timing | None:
-    """None if this contender cannot run the workload. A first call, which may compile, is left out."""
-    if (prepared := setup(workload, **options)) is None:
-        return None
-    call, steps = prepared
-    samples = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        call()
-        samples.append((time.perf_counter() - started) / steps)
-    return Timing(tuple(samples[1:]))
+    """None if this contender cannot run the workload."""
+    prepared = setup(workload, **options)
+    return time_in_turns([prepared], repeats)[0] if prepared else None
 
 
 @contextlib.contextmanager

@@ -371,10 +371,16 @@ class BaseMLP(BaseEstimator):
         return estimator
 
     def onnx_parser(self) -> Any:
-        """skl2onnx calls this as it meets the estimator, which saves users from registering it."""
-        from ..interop.skl2onnx import parser_for
+        """skl2onnx calls this just after it declares our operator, which we turn into its own."""
+        twin = self.to_sklearn()
+        if twin.out_activation_ == "exp":
+            raise ValueError("skl2onnx has no Poisson output; use fastmlp.interop.onnx.to_onnx")
 
-        return parser_for(self)
+        def parser(scope: Any, inputs: Any) -> None:
+            operator = list(scope.operators.values())[-1]
+            operator.type, operator.raw_operator = f"Sklearn{type(twin).__name__}", twin
+
+        return parser
 
 
 def _copy_fitted(source: Any, target: Any) -> Any:

@@ -1,0 +1,90 @@
+"""What the planner decides, checked without timing anything."""
+
+import ctypes
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.workloads import STANDARD
+from fastmlp import MLP
+from fastmlp.bench.calls import network
+from fastmlp.bench.measure import fit_memory, fresh_process
+from fastmlp.bench.workload import Workload
+from fastmlp.native.cost import Task
+from fastmlp.native.records import BARRIER, Product, Update
+
+UPDATE_WORK = 24  # multiply-adds that take as long as one parameter's update
+
+
+def training_plan(workload, threads):
+    net = network(workload, threads=threads)
+    task = Task("train", workload.batch, net.dtype, net.dtype, dropout=True, many_steps=True)
+    return net._learner.engine.make_plan(task, dry=True)
+
+
+def work(op, rows):
+    """In multiply-adds, for a block of this many rows."""
+    live = max(0, min(op.rows, rows - op.first_row)) if op.batched else op.rows
+    if isinstance(op, Product):
+        updated = op.transient * max(op.height, 1) * UPDATE_WORK
+        return op.columns * (live * max(op.height or op.depth, 1) + updated)
+    return (
+        live * op.columns * (op.parts + UPDATE_WORK * bool(op.moments))
+        if isinstance(op, Update)
+        else 0
+    )
+
+
+def stages(plan, rows):
+    """Work as (stage, thread), where barriers end the stages."""
+    split, table = plan.split, []
+    share = -(-rows // split.groups)
+    for index, program in enumerate(plan.programs):
+        own, sums = min(share, rows - index // split.members * share), [0]
+        blocks = [(program.block_ops, own - start) for start in range(0, share, split.block)]
+        for ops, left in [*blocks, (program.closing_ops, 0)]:
+            for op in ops:
+                sums += [0] * (op.kind == BARRIER)
+                sums[-1] += work(op, left)
+        table.append(sums)
+    return np.array(table).T  # fails unless all threads meet equally often
+
+
+@pytest.mark.parametrize("threads", [8, 64])
+@pytest.mark.parametrize("name", STANDARD)
+def test_plans_for_many_threads_are_balanced(name, threads):
+    workload = STANDARD[name]
+    plan = training_plan(workload, threads)
+    table = stages(plan, workload.batch)
+    assert table.sum() >= workload.flops / 2
+    assert table.sum() / plan.threads / table.max(axis=1).sum() > 0.75
+    assert plan.threads == threads or name not in ("wide", "narrow")
+    assert plan.threads == 1 or name != "tiny"
+
+
+def test_the_workspace_does_not_grow_with_the_batch(native):
+    net = MLP("200-512-512-10", backend=native, threads=2)
+    assert net.memory(2**24) <= 1.05 * net.memory(65_536) < 32 * 2**20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="resets the peak through /proc")
+@pytest.mark.parametrize(
+    "workload", [Workload("200-512-512-10", 65_536), Workload("1500-1500-10", 32)], ids=str
+)
+def test_memory_predicts_the_measured_peak(backend, workload):
+    with fresh_process() as run:
+        measured = run(fit_memory, workload, backend=backend, threads=2)
+    assert network(workload, backend=backend, threads=2).memory(workload.batch) == pytest.approx(
+        measured, rel=0.2
+    )
+    assert backend == "numpy" or workload.batch < 65_536 or measured <= 32 * 2**20
+
+
+def test_the_array_record_matches_numpy():
+    from fastmlp.native.records import Array
+
+    array = np.zeros((5, 7))[::-1, ::2]
+    record = Array.from_address(id(array))
+    assert (record.data, record.dimensions) == (array.ctypes.data, 2)
+    assert tuple((ctypes.c_ssize_t * 2).from_address(record.strides)) == array.strides

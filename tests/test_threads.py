@@ -1,0 +1,141 @@
+"""Threads, forks, signals and leaks."""
+
+import copy
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fastmlp import MLP
+
+from .helpers import assert_same_bits, blobs, run_python
+
+X, Y = blobs(2048, 200)
+PRELUDE = """
+        import os, signal, sys, threading, time
+        import numpy as np
+        from tests.test_threads import X, Y, threaded
+        backend = sys.argv[1]
+"""
+
+
+def threaded(backend, **options):
+    return MLP("200-300-3", backend=backend, threads=2, **options)
+
+
+def test_many_threads_predict_on_one_model(backend):
+    net, sizes = threaded(backend), [1, 1, 7, 300, 2048] * 20
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda size: net.predict(X[-size:]), sizes))
+    for size, result in zip(sizes, results, strict=True):
+        np.testing.assert_allclose(
+            result, net.predict(X[-size:]), rtol=0, atol=1e-5 * (backend == "numpy")
+        )
+
+
+def test_threads_train_separate_models_or_take_turns_on_one(native):
+    alone, shared, *separate = (threaded(native) for _ in range(6))
+    with ThreadPoolExecutor(8) as pool:
+        jobs = [pool.submit(shared.fit, X, Y, 1) for _ in range(4)]
+        jobs += [pool.submit(net.fit, X, Y, 4) for net in separate]
+    assert [len(job.result()) for job in jobs] == [1] * 4 + [4] * 4
+    alone.fit(X, Y, 4)
+    for net in (shared, *separate):
+        assert_same_bits(net, alone)
+
+
+def test_a_copy_taken_during_training_is_whole(native):
+    net, alone = threaded(native), threaded(native)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: [net.fit(X, Y, 1) for _ in range(6)])
+        taken = copy.deepcopy(net)
+    for _ in range(taken.epochs):
+        alone.fit(X, Y, 1)
+    assert_same_bits(taken, alone)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_train_after_the_parent_has(native, method):
+    code = """
+        import copy, multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        net = threaded(backend)
+        net.fit(X, Y, 1)
+        assert threading.active_count() == 2
+        with ProcessPoolExecutor(2, multiprocessing.get_context(sys.argv[2])) as pool:
+            results = [pool.submit(type(net).fit, net, X, Y, 2) for _ in range(2)]
+            print([each.result() for each in results] == [net.fit(X, Y, 2)] * 2)
+    """
+    assert run_python(PRELUDE + code, native, method, timeout=120).strip() == "True"
+
+
+def test_the_callers_float_mode_is_untouched(native):
+    threaded(native).fit(X, Y, 1)
+    with ThreadPoolExecutor(1) as pool:  # a new thread inherits the mode
+        for halve in (
+            lambda: np.float32(1e-38) / 2,
+            lambda: pool.submit(np.divide, np.float32(1e-38), 2).result(),
+        ):
+            assert halve().view("u4") != 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 is slow on subnormals")
+def test_moments_of_dead_units_never_go_subnormal(native):
+    net = MLP("2-2", backend=native)
+    net.step([[1, 1]], [0])
+    net.fit(np.zeros((3000, 2)), np.zeros(3000), 1, 1)
+    moments = abs(net._learner.model.planes[1:])
+
+    assert not ((moments > 0) & (moments < np.finfo("f4").tiny)).any()
+
+
+def test_ctrl_c_stops_a_long_full_batch_step(native):
+    """The step would take hours, so the generous time-out still tells."""
+    code = """
+        import fastmlp
+        net = fastmlp.MLP("200-2000-2000-3", backend=backend)
+        net.fit(X, Y, 1, 2048)
+        before, rows = net.get_parameters(), 10**8
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            net.fit(np.broadcast_to(X[0], (rows, 200)), np.broadcast_to(Y[0], rows), 1, rows)
+        except KeyboardInterrupt:
+            assert (net.get_parameters() == before).all()
+            print(np.isfinite(net.predict(X[:5])).all(), np.isfinite(net.step(X[:5], Y[:5])))
+    """
+    assert run_python(PRELUDE + code, native, timeout=120).split() == ["True", "True"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_idle_helpers_sleep_and_do_not_hold_up_the_exit(native):
+    code = """
+        threaded(backend).fit(X, Y, 1)
+        [helper] = [each for each in threading.enumerate() if each.name.startswith("fastmlp")]
+        def state():
+            return open(f"/proc/self/task/{helper.native_id}/stat").read().rpartition(")")[2].split()[0]
+        while state() != "S":
+            time.sleep(0.01)
+        print({state() for _ in range(100)})
+        threading.Thread(target=threaded(backend).fit, args=(X, Y, 10**9), daemon=True).start()
+        time.sleep(0.2)
+    """
+    assert run_python(PRELUDE + code, native, timeout=120).strip() == "{'S'}"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_thousand_fits_leak_nothing(native):
+    code = """
+        import gc
+        gc.disable()  # a model's memory must go with its last reference
+        def usage(fits):
+            for seed in range(fits):
+                threaded(backend, seed=seed).fit(X[: 200 + seed % 50], Y[: 200 + seed % 50], 1, 100 + seed % 50, 0.1)
+            return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
+        (memory, threads), (later_memory, later_threads) = usage(100), usage(1000)
+        print(later_memory - memory, later_threads - threads)
+    """
+    grown, more_threads = map(int, run_python(PRELUDE + code, native).split())
+    assert grown < 8 * 2**20  # one model takes about 1 MiB
+    assert more_threads == 0

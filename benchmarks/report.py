@@ -55,7 +55,9 @@ def sections(folder: Path) -> dict[str, Callable[[Effort], str]]:
 def rewrite(folder: Path, name: str, text: str) -> None:
     pattern = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     [page] = (page for page in folder.glob("*.md") if pattern.search(page.read_text("utf-8")))
-    page.write_text(pattern.sub(lambda _: f"\n{text}\n\n", page.read_text("utf-8")), "utf-8")
+    page.write_text(
+        pattern.sub(lambda _: f"\n{text}\n\n", page.read_text("utf-8"), count=1), "utf-8"
+    )
 
 
 def main() -> None:

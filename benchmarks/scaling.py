@@ -126,3 +126,6 @@ if __name__ == "__main__":
     timing = time_call(setup, WORKLOAD, int(sys.argv[2]), comm=MPI.COMM_WORLD)
     if MPI.COMM_WORLD.rank == 0:
         print(json.dumps(timing.samples))
+    MPI.COMM_WORLD.Barrier()
+    if "torch" in sys.modules:
+        sys.modules["torch"].distributed.destroy_process_group()

@@ -1,7 +1,7 @@
 """A recipe for tabular regression, on ggplot2's table of diamond prices (from plotnine).
 
-It was chosen on validation rows drawn from the training part. The tanh layer bounds the effect of
-the table's few mistyped sizes, and Huber's loss that of odd prices.
+It was chosen on validation rows drawn from the training part. tanh bounds the effect of the
+table's few mistyped sizes, where relu would extrapolate wildly.
 """
 
 import pandas as pd
@@ -19,8 +19,8 @@ def split():
 def train(X, y):
     net = fastmlp.MLP(
         [X.shape[1], 64, 64, 64, 1],
-        activation=["tanh", "silu", "silu"],
-        loss=fastmlp.losses.huber(delta=0.2),
+        activation="tanh",
+        loss="mse",
         optimizer=fastmlp.AdamW(lr=0.01, weight_decay=0.1),
         schedule=fastmlp.CosineDecay(epochs=100, warmup=2),
         standardize=True,

@@ -10,7 +10,6 @@ from .records import Product
 PANEL_BYTES = 1 << 18  # the piece of b that all strips of a pass over, kept in the L2 cache
 MAX_DEPTH = 1024
 STRIP_COLUMNS = 512  # so that a strip of c is still in the L1 cache for its finish
-STREAM_DEPTH = 16
 BF16_LEAST = 32  # packing pays only where each packed value is used this many times
 TRANSPOSE_COST = 5  # of one vector, in multiply-adds
 
@@ -44,13 +43,11 @@ def _emit(
 
 
 def _panels(
-    program: Program, columns: int, depth: int, bf16: bool, limit: int = 0
+    program: Program, columns: int, depth: int, bf16: bool
 ) -> Iterator[tuple[int, int, int]]:
     """(first column, columns, kernel), avoiding slow tiles of one vector."""
     arena = program.arena
-    limit = limit or min(
-        STRIP_COLUMNS, PANEL_BYTES // (max(depth, 1) * arena.dtype.itemsize >> bf16)
-    )
+    limit = min(STRIP_COLUMNS, PANEL_BYTES // (max(depth, 1) * arena.dtype.itemsize >> bf16))
     widest = arena.target.tile_vectors
     full, rest = divmod(_vectors(program, columns), widest)
     tail = [rest] if rest else []
@@ -146,13 +143,9 @@ def batch_product(
     bf16 = program.bf16 and min(rows, columns, depth) >= BF16_LEAST
     if bf16:
         a = _pair_columns(program, "a", a, depth, **batch_rows(batch))
-    # A few rows cannot hide the wait for a large b, so b is then read row by row, as it lies.
-    streams = b.step == 1 and rows <= 8 and depth * columns * b.itemsize > 4 * PANEL_BYTES
-    pieces = 1 if gate.address else -(-depth // (STREAM_DEPTH if streams else MAX_DEPTH))
+    pieces = 1 if gate.address else -(-depth // MAX_DEPTH)
     depths = divide(depth, max(1, pieces), arena.lanes)
-    for column, width, kernel in _panels(
-        program, columns, len(depths[0]), bf16, 4 * STRIP_COLUMNS * streams
-    ):
+    for column, width, kernel in _panels(program, columns, len(depths[0]), bf16):
         target, before = c.at(0, column), start.at(0, column)
         for piece in depths:
             factors = (

@@ -32,18 +32,12 @@ class NumbaKernels:
 
     def __init__(self) -> None:
         self.target = jit.target()
-        self.run = self._entry(runner.run, numba.int64(numba.int64))
+        self.run = jit.compile_entry(runner.run, 1)
         self._compiled: dict[tuple[str, str, str], Any] = {}
-
-    @staticmethod
-    def _entry(function: Any, signature: Any) -> Any:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        build = functools.partial(numba.njit, signature, **options)
-        return jit.compile_cached(function, function.__name__, build).get_overload(signature)
 
     @functools.cached_property
     def serve(self) -> Callable[[int, int], int]:
-        return self._entry(runner.serve, numba.int64(numba.int64, numba.int64))
+        return jit.compile_entry(runner.serve, 2)
 
     def _address(self, key: tuple[str, str, str], lanes: int, emit: Callable[[], Any]) -> int:
         if key not in self._compiled:

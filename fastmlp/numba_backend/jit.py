@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
@@ -19,6 +21,7 @@ from ..native.target import TARGETS, Target
 from .ir import Emitter, Value
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
+_dispatchers: list[Any] = []  # they own the entry points' code
 _bodies: list[Callable[..., None]] = []  # the kernel being compiled; the compiler lock guards it
 
 
@@ -45,33 +48,50 @@ def _fingerprint() -> str:
     )
 
 
-def _seal(files: list[Path]) -> str:
-    return " ".join(str(zlib.crc32(path.read_bytes())) for path in files)
+class _SealedCache(FunctionCache):
+    """Numba would load damaged machine code, so a checksum beside the files must match first."""
 
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.folder, self.stem = Path(self.cache_path), function.__qualname__
 
-def compile_cached(function: Any, name: str, build: Callable[..., Any], recipe: str = "") -> Any:
-    """`build(cache=...)(function)`, cached under a name that no other machine code shares.
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob(f"*{self.stem}*.nb[ic]"))
 
-    Numba would load damaged machine code, so files that do not match their seal are removed first.
-    """
-    digest = hashlib.sha256((_fingerprint() + name + recipe).encode()).hexdigest()[:20]
-    function.__qualname__ = unique = f"{name[:60]}_{digest}"
-    with global_compiler_lock:
-        try:
-            folder = Path(numba.njit(cache=True)(function).stats.cache_path)
-            pattern = f"*{unique}*.nb[ic]"
-            seal, files = folder / f"{unique}.seal", sorted(folder.glob(pattern))
-            sound = seal.exists() and seal.read_bytes() == _seal(files).encode()
-            if not sound:
-                for path in files:
-                    path.unlink(missing_ok=True)
-            compiled = build(cache=True)(function)
-        except (OSError, RuntimeError):  # no folder to write to, or a full disk
-            return build(cache=False)(function)
+    def _checksums(self) -> bytes:
+        return repr([zlib.crc32(path.read_bytes()) for path in self._files()]).encode()
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
         with contextlib.suppress(OSError):
-            if not sound or files != sorted(folder.glob(pattern)):
-                seal.write_text(_seal(sorted(folder.glob(pattern))))
-        return compiled
+            if (self.folder / f"{self.stem}.seal").read_bytes() == self._checksums():
+                # The public method first imports all that Numba can compile, which takes 0.25 s.
+                return self._load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # such as a full disk
+            for path in self._files():
+                path.unlink(missing_ok=True)
+            super().save_overload(sig, data)
+            (self.folder / f"{self.stem}.seal").write_bytes(self._checksums())
+
+
+def _cached(make: Callable[[Any], Any], function: Any, name: str, recipe: str = "") -> Any:
+    """`make(function)`, not yet compiled, cached under a name that no other machine code shares."""
+    digest = hashlib.sha256((_fingerprint() + name + recipe).encode()).hexdigest()[:20]
+    function.__qualname__ = f"{name}_{digest}"
+    made = make(function)
+    with contextlib.suppress(RuntimeError):  # there is no folder to write to
+        made._cache = _SealedCache(function)
+    return made
+
+
+def compile_entry(function: Any, arguments: int) -> Callable[..., int]:
+    """A function of integers for Python to call. It releases the GIL."""
+    make = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    with global_compiler_lock:
+        _dispatchers.append(_cached(make, function, function.__name__))
+        return _dispatchers[-1].compile(numba.int64(*[numba.int64] * arguments))
 
 
 def integer_intrinsic(emit: Callable[..., Value | None]) -> Any:
@@ -106,11 +126,14 @@ def compile_kernel(
     def kernel(op: int, worker: int, row: int, rows: int) -> int:
         return _emit_body(op, worker, row, rows)
 
-    signature = numba.int32(numba.int64, numba.int64, numba.int64, numba.int64)
-    build = functools.partial(numba.cfunc, signature)
+    make = functools.partial(
+        CFunc, sig=((numba.int64,) * 4, numba.int32), locals={}, options={"_nrt": False}
+    )
     with global_compiler_lock:
         _bodies.append(body)
         try:
-            return compile_cached(kernel, f"{name}_{dtype}x{lanes}", build, recipe)
+            compiled = _cached(make, kernel, f"{name}_{dtype}x{lanes}", recipe)
+            compiled.compile()
+            return compiled
         finally:
             _bodies.pop()

@@ -17,7 +17,9 @@ WORKER_BYTES = ctypes.sizeof(records.Worker)
 ARRIVALS, FINISHED = records.Team.arrivals.offset, records.Team.finished.offset
 FLUSH_SUBNORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 
-_helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_helper = numba.njit(
+    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+)
 
 
 def _viewer(record: Any) -> Any:

@@ -101,10 +101,13 @@ INLINE void sparse_product(SparseProduct op, const Worker *worker, int64_t rows,
     const int32_t *features = array_data(job->indices);
     const int64_t *offsets = array_data(job->offsets);
     real *table = op.table;
+    uint8_t *touched = op.touched;
     if (gradient && worker->first_block)
         for (int64_t feature = op.first_feature; feature < op.last_feature; feature++)
-            for (int64_t column = 0; column < op.columns; column += LANES)
-                store(table + feature * op.table_stride + column, splat(0));
+            if (touched[feature]) {
+                touched[feature] = (uint8_t)op.keep_marks;
+                memset(table + feature * op.table_stride, 0, op.table_stride * sizeof(real));
+            }
 
     for (int64_t row = 0; row < rows; row++) {
         const int64_t *bounds = offsets + row_at(job, worker->position + op.first_row + row);
@@ -113,6 +116,7 @@ INLINE void sparse_product(SparseProduct op, const Worker *worker, int64_t rows,
             int64_t feature = features[entry];
             if (feature < op.first_feature || feature >= op.last_feature) continue;
             real x = op.scale ? values[entry] * (real)((double *)op.scale)[feature] : values[entry];
+            if (gradient) touched[feature] = 1;
             real *weights = table + feature * op.table_stride;
             real *source = gradient ? dense : weights, *target = gradient ? weights : dense;
             for (int64_t column = 0; column < op.columns; column += LANES)

@@ -15,12 +15,14 @@ from ..machine import LINE_BYTES, round_up
 from .target import Target
 
 MULTIPLY_NS = 0.125  # one vector multiply-add
-ACTIVATE_NS = 1.0  # one vector through an activation
+ROW_NS = 6.0  # finding a row and its target
+ACTIVATE_NS = 1.5  # one vector through an activation, or through the gather
+LOSS_NS = 10.0  # one vector through the loss
 UPDATE_NS = 3.0  # one vector through the optimizer
 READ_NS = 0.4  # one vector of weights from beyond the L1 cache
 # These two are for cores that share no cache, so that threads do not lose wherever they land.
 CROSSING_NS = 8.0  # one cache line handed to another core
-BARRIER_NS = 1500.0
+BARRIER_NS = 800.0
 OVERRUN_LINES = 1000  # of a neighbour's weights, taken by the prefetcher
 WAKE_NS = 15_000.0  # charged to calls that do not come in quick succession
 THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
@@ -99,7 +101,7 @@ def _block(architecture: Architecture, task: Task, share: int, members: int) -> 
     if architecture.parameter_count * itemsize > BLOCK_BYTES:
         rows = min(max(512, 96 * members), MAX_BLOCK_BYTES // row_bytes)
     else:
-        rows = min(max(BLOCK_BYTES // row_bytes, 96), 192) * members
+        rows = min(max(BLOCK_BYTES // row_bytes, 192), 288) * members
     blocks = max(1, round(share / max(rows, BLOCK_UNIT)))
     return share if blocks == 1 else round_up(-(-share // blocks), BLOCK_UNIT)
 
@@ -111,7 +113,8 @@ def estimate(
     share = -(-task.rows // groups)
     block = _block(architecture, task, share, members)
     blocks, crossing = -(-share // block), CROSSING_NS * target.vector_bytes / LINE_BYTES
-    time = share * 6.0 / members  # each row's gather and loss
+    inputs, outputs = architecture.layers[0] * (not task.sparse), architecture.layers[-1]
+    time = share * (ROW_NS + (inputs * ACTIVATE_NS + outputs * LOSS_NS) / lanes) / members
     for layer, (fan_in, fan_out) in enumerate(architecture.shapes):
         vectors = -(-fan_out // lanes)
         weights = fan_in * vectors
@@ -134,7 +137,7 @@ def estimate(
             time += weights * UPDATE_NS * (1 / threads if groups > 1 else part)
             # Gradients travel to the thread that updates, and new weights travel back.
             time += 2 * weights * crossing * (groups - 1) / threads
-    stages = len(architecture.shapes) * (1 + task.learns) * blocks if members > 1 else 2
+    stages = len(architecture.shapes) * (1 + task.learns) * blocks if members > 1 else 4
     time += stages * BARRIER_NS * (threads - 1).bit_length()
     if threads > 1 and not task.learns:
         time += WAKE_NS

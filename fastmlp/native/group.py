@@ -9,6 +9,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ..formulas import bodies
 from ..formulas.activations import identity
 from ..model import Model
@@ -223,8 +225,11 @@ class Group:
             **batch_rows(rows),
         )
 
-    def backward(self, gradient: int | FusedUpdate) -> None:
-        """Sum the gradient into the flat buffer at this address, or update the weights right away."""
+    def backward(self, gradient: int | FusedUpdate, overwritten: bool = False) -> None:
+        """Sum the gradient into the flat buffer at this address, or update the weights right away.
+
+        `overwritten` says that other operations write to that buffer too.
+        """
         for layer in range(self.last, -1, -1):
             for index, (member, part, _) in enumerate(self._owners(layer)):
                 if layer:
@@ -232,7 +237,7 @@ class Group:
                     self._pass_deltas(
                         member, layer, part, self.deltas[layer - 1].at(0, part.start), gate
                     )
-            self._weight_gradient(layer, gradient)
+            self._weight_gradient(layer, gradient, overwritten)
             if layer:
                 self.barrier()
         scaling = self.model.input_scaling
@@ -258,7 +263,7 @@ class Group:
             member, *factors, target, self.rows, len(part), self.layers[layer + 1], gate=gate
         )
 
-    def _weight_gradient(self, layer: int, gradient: int | FusedUpdate) -> None:
+    def _weight_gradient(self, layer: int, gradient: int | FusedUpdate, overwritten: bool) -> None:
         deltas, width = self.deltas[layer], self.layers[layer + 1]
 
         def target(member: Program, is_bias: int, part: range) -> Any:
@@ -269,9 +274,10 @@ class Group:
         for member, part, values in self._owners(layer):
             if layer == 0 and self.task.sparse:
                 table = target(member, 0, range(0))
-                member.block_ops.append(
-                    self._sparse(deltas, table, self.rows, width, part, gradient=True)
-                )
+                op = self._sparse(deltas, table, self.rows, width, part, gradient=True)
+                op.touched = self.arena.hold(np.full(self.layers[0], overwritten, np.uint8))
+                op.keep_marks = overwritten
+                member.block_ops.append(op)
             else:
                 gradient_product(
                     member, values, deltas, target(member, 0, part), self.rows, len(part), width

@@ -51,13 +51,15 @@ class Plan:
         self.programs = [
             Program(arena, bf16 and task.learns, model.planes) for _ in range(split.threads)
         ]
-        self.clips = task.goal in ("train", "update") and model.settings.clip_norm < math.inf
+        self.updates = task.goal in ("train", "update")
+        clips = self.updates and model.settings.clip_norm < math.inf
         # When one block holds the whole batch, each strip of the gradient is complete as soon as
         # it is computed, and goes straight into the update.
         fused = (
-            task.goal == "train" and split.block >= task.rows and not (self.clips or task.sparse)
+            task.goal == "train" and split.block >= task.rows and not (clips or task.sparse)
         )
         self.parts = 1 if task.goal == "update" else split.groups
+        self.collects = clips or (not self.updates and self.parts > 1)  # all parts into the first
         if task.learns and not fused:
             self.part_size = model.layout.size + arena.margin
             self.gradients = arena.array(self.parts * self.part_size)
@@ -92,7 +94,7 @@ class Plan:
             group.backward(self._fused_update)
         elif self.task.learns:
             group.barrier()
-            group.backward(self.gradients[index * self.part_size :].ctypes.data)
+            group.backward(self.gradients[index * self.part_size :].ctypes.data, self.collects and self.parts > 1)
         if not (fused and group.last):  # there, the backward pass's own barriers keep steps apart
             group.barrier()
 
@@ -149,11 +151,9 @@ class Plan:
 
     def _plan_closing(self) -> None:
         """Each thread adds up the groups' gradients for some rows of each layer, and updates them."""
-        updates = self.task.goal in ("train", "update")
-        collects = self.clips or (not updates and self.parts > 1)
         if self.split.members == 1 or self.task.goal == "update":
             self._closing_barrier()
-        if collects:
+        if self.collects:
             for program, place, gradient, width in self._shares():
                 op = program.add_up(
                     gradient,
@@ -167,10 +167,10 @@ class Plan:
                 op.part_stride, op.tally = self.part_size, self._tally(program, Worker.squares)
                 program.closing_ops.append(op)
             self._closing_barrier()
-        if updates:
+        if self.updates:
             for program in self.programs:
                 program.closing_ops.append(self._commit())
-            parts = {"parts": 1 if collects else self.parts, "part_stride": self.part_size}
+            parts = {"parts": 1 if self.collects else self.parts, "part_stride": self.part_size}
             for program, place, gradient, width in self._shares():
                 program.closing_ops.append(
                     self._update(program, *place)(gradient, 0, width, **parts)

@@ -147,14 +147,15 @@ class Product(Record):
 class SparseProduct(Record):
     """With x the block's CSR rows: dense += x table, or table += xᵀ dense for the gradient.
 
-    The gradient covers the features [first_feature, last_feature), and clears them in a step's
-    first block. `scale`, if not null, holds a float64 factor for each feature.
+    Both cover the features [first_feature, last_feature). In a step's first block the gradient
+    clears the rows that it `touched` before, a byte for each feature, and unmarks them unless
+    `keep_marks`. `scale`, if not null, holds a float64 factor for each feature.
     """
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "dense table scale"),
-        *_fields(Integer, "dense_stride table_stride columns first_feature last_feature"),
+        *_fields(Address, "dense table scale touched"),
+        *_fields(Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"),
     ]
 
 

@@ -130,11 +130,14 @@ def sparse_product(
     values = array_data(k, job.inputs, k.dtype)
     features, offsets = array_data(k, job.indices, "i4"), array_data(k, job.offsets, "i8")
     table = k.pointer(op.table)
+    touched = k.pointer(op.touched, "u1")
     if gradient:
         with k.when(state.first_block != 0):
             for feature in k.range(op.first_feature, op.last_feature):
-                for column in k.range(0, op.columns, k.lanes):
-                    (table + feature * op.table_stride + column).store(k.vector(0))
+                with k.when((touched + feature).load() != 0):
+                    (touched + feature).store(op.keep_marks.to("u1"))
+                    for column in k.range(0, op.columns, k.lanes):
+                        (table + feature * op.table_stride + column).store(k.vector(0))
 
     for row in k.range(0, rows):
         bounds = offsets + row_at(k, job, state.position + op.first_row + row)
@@ -145,6 +148,8 @@ def sparse_product(
                 x = Variable((values + entry).load())
                 with k.when(op.scale != 0):
                     x.value *= (k.pointer(op.scale, "f8") + feature).load().to(k.dtype)
+                if gradient:
+                    (touched + feature).store(k.constant(1, "u1"))
                 weights = table + feature * op.table_stride
                 source, target = (dense, weights) if gradient else (weights, dense)
                 for column in k.range(0, op.columns, k.lanes):

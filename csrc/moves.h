@@ -7,33 +7,44 @@ INLINE int source_bytes(Source source) {
     return sizes[source];
 }
 
-/* The place need not be aligned. */
-#define READ(type) ({ type value; memcpy(&value, place, sizeof value); (double)value; })
-INLINE double read_element(const char *place, Source source) {
-    switch (source) {
-    case f4: return READ(float);
-    case f8: return READ(double);
-    case i1: return READ(int8_t);
-    case i2: return READ(int16_t);
-    case i4: return READ(int32_t);
-    case i8: return READ(int64_t);
-    case u1: return READ(uint8_t);
-    case u2: return READ(uint16_t);
-    case u4: return READ(uint32_t);
-    default: return READ(uint64_t);
-    }
+typedef double doubles __attribute__((vector_size(LANES * sizeof(double))));
+
+/* The body of `converted` for one type. `from` need not be aligned. */
+#define CONVERT(type) {                                                             \
+    type given __attribute__((vector_size(LANES * sizeof(type)))), one;             \
+    if (count == LANES) {                                                           \
+        memcpy(&given, from, sizeof given);                                         \
+        if (!scaled) return __builtin_convertvector(given, lanes);                  \
+        doubles wide = __builtin_convertvector(given, doubles);                     \
+        return __builtin_convertvector((wide - shift) * scale, lanes);              \
+    }                                                                               \
+    UNROLLED for (int i = 0; i < count; i++) {                                      \
+        memcpy(&one, from + i * sizeof one, sizeof one);                            \
+        x[i] = scaled ? (real)((one - shift[i]) * scale[i]) : (real)one;            \
+    }                                                                               \
+    return x;                                                                       \
 }
 
 /* `count` neighbouring elements, converted and scaled, in the first lanes. */
 INLINE lanes converted(const Move *op, const char *from, int64_t column, Source source, int scaled, int count) {
-    const double *shift = op->shift, *scale = op->scale;
+    doubles shift = {0}, scale = {0};
     lanes x = {0};
-    if (!scaled && source == (BITS == 32 ? f4 : f8) && count == LANES) return load((const real *)from);
-    UNROLLED for (int i = 0; i < count; i++) {
-        double value = read_element(from + i * source_bytes(source), source);
-        x[i] = (real)(scaled ? (value - shift[column + i]) * scale[column + i] : value);
+    if (scaled) {
+        memcpy(&shift, (double *)op->shift + column, count * sizeof(double));
+        memcpy(&scale, (double *)op->scale + column, count * sizeof(double));
     }
-    return x;
+    switch (source) {
+    case f4: CONVERT(float)
+    case f8: CONVERT(double)
+    case i1: CONVERT(int8_t)
+    case i2: CONVERT(int16_t)
+    case i4: CONVERT(int32_t)
+    case i8: CONVERT(int64_t)
+    case u1: CONVERT(uint8_t)
+    case u2: CONVERT(uint16_t)
+    case u4: CONVERT(uint32_t)
+    default: CONVERT(uint64_t)
+    }
 }
 
 typedef struct {

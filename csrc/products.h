@@ -7,13 +7,20 @@ INLINE void finish(const Product *op, Worker *worker, int64_t row, int64_t rows)
     if (next) ((kernel *)next->kernel)(next, worker, row, rows);
 }
 
+/* Hides where a pointer came from, or GCC would keep a running address for each row of each matrix. */
+INLINE real *corner(void *matrix, int64_t offset) {
+    real *place = (real *)matrix + offset;
+    __asm__("" : "+r"(place));
+    return place;
+}
+
 /* A (height, vectors) piece of c, held in registers over the whole depth. */
 INLINE void tile(const Product *op, int64_t row, int64_t column, int height, int vectors) {
     lanes sums[8][TILE_VECTORS];
     UNROLLED for (int r = 0; r < height; r++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
     if (op->start) {
-        const real *start = (real *)op->start + row * op->start_stride + column;
+        const real *start = corner(op->start, row * op->start_stride + column);
         UNROLLED for (int r = 0; r < height; r++)
             UNROLLED for (int v = 0; v < vectors; v++)
                 sums[r][v] = load(start + r * op->start_stride + v * LANES);
@@ -28,12 +35,12 @@ INLINE void tile(const Product *op, int64_t row, int64_t column, int height, int
     }
 
     if (op->gate) {
-        const real *gate = (real *)op->gate + row * op->gate_stride + column;
+        const real *gate = corner(op->gate, row * op->gate_stride + column);
         UNROLLED for (int r = 0; r < height; r++)
             UNROLLED for (int v = 0; v < vectors; v++)
                 sums[r][v] *= load(gate + r * op->gate_stride + v * LANES);
     }
-    real *c = (real *)op->c + (op->transient ? 0 : row) * op->c_stride + column;
+    real *c = corner(op->c, (op->transient ? 0 : row) * op->c_stride + column);
     UNROLLED for (int r = 0; r < height; r++)
         UNROLLED for (int v = 0; v < vectors; v++) store(c + r * op->c_stride + v * LANES, sums[r][v]);
 }

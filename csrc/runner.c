@@ -135,7 +135,7 @@ void fastmlp_serve(uintptr_t address, int64_t index) {
     int (*acquire)(void *, int) = (int (*)(void *, int))team->acquire;
     void *lock = ((void **)team->locks)[index];
     for (;;) {
-        for (int64_t polls = 0; !acquire(lock, polls >= team->patience); polls++) give_way(team);
+        for (int64_t polls = 0; !acquire(lock, polls >= team->patience); polls++) pause_briefly();
         work(team->job, index);
         increment(&team->finished);
     }

@@ -147,7 +147,7 @@ class BaseMLP(BaseEstimator):
     ) -> tuple[Any, ...]:
         if np.ma.is_masked(X) or np.ma.is_masked(y):
             raise ValueError("the data has masked values; fill or drop them")
-        X, y = validate_data(self, X, y, multi_output=True, reset=first, **INPUT_CHECKS)
+        X, y = validate_data(self, X, y, multi_output=True, reset=first, order="C", **INPUT_CHECKS)
         targets, weights = self._encode(y, first, incremental)
         if sample_weight is not None:
             given = _check_sample_weight(

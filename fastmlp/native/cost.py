@@ -24,7 +24,7 @@ READ_NS = 0.4  # one vector of weights from beyond the L1 cache
 CROSSING_NS = 8.0  # one cache line handed to another core
 BARRIER_NS = 800.0
 OVERRUN_LINES = 1000  # of a neighbour's weights, taken by the prefetcher
-WAKE_NS = 15_000.0  # charged to calls that do not come in quick succession
+WAKE_NS = 40_000.0  # helpers stay awake only between training calls
 THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
 
 BLOCK_BYTES = 1 << 19  # a block's values and deltas, in half of an L2 cache
@@ -139,7 +139,7 @@ def estimate(
             time += 2 * weights * crossing * (groups - 1) / threads
     stages = len(architecture.shapes) * (1 + task.learns) * blocks if members > 1 else 4
     time += stages * BARRIER_NS * (threads - 1).bit_length()
-    if threads > 1 and not task.learns:
+    if threads > 1 and task.goal != "train":
         time += WAKE_NS
     return Split(groups, members, block, time)
 

@@ -55,9 +55,7 @@ class Plan:
         clips = self.updates and model.settings.clip_norm < math.inf
         # When one block holds the whole batch, each strip of the gradient is complete as soon as
         # it is computed, and goes straight into the update.
-        fused = (
-            task.goal == "train" and split.block >= task.rows and not (clips or task.sparse)
-        )
+        fused = task.goal == "train" and split.block >= task.rows and not (clips or task.sparse)
         self.parts = 1 if task.goal == "update" else split.groups
         self.collects = clips or (not self.updates and self.parts > 1)  # all parts into the first
         if task.learns and not fused:
@@ -94,7 +92,10 @@ class Plan:
             group.backward(self._fused_update)
         elif self.task.learns:
             group.barrier()
-            group.backward(self.gradients[index * self.part_size :].ctypes.data, self.collects and self.parts > 1)
+            group.backward(
+                self.gradients[index * self.part_size :].ctypes.data,
+                self.collects and self.parts > 1,
+            )
         if not (fused and group.last):  # there, the backward pass's own barriers keep steps apart
             group.barrier()
 

@@ -155,7 +155,9 @@ class SparseProduct(Record):
     _fields_ = [
         *HEADER,
         *_fields(Address, "dense table scale touched"),
-        *_fields(Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"),
+        *_fields(
+            Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"
+        ),
     ]
 
 

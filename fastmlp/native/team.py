@@ -10,7 +10,7 @@ from .plan import Plan
 from .target import Kernels
 
 SPINS = 1000  # some 15 µs of pauses
-PATIENCE = 2000  # about a millisecond of polling: longer than Python takes between two calls
+PATIENCE = 5000  # some 200 µs of polling: longer than Python takes between two steps or epochs
 
 _python = ctypes.PyDLL(None)
 _python.PyThread_allocate_lock.restype = _python.PyMem_RawCalloc.restype = ctypes.c_void_p
@@ -33,8 +33,8 @@ class Team:
         team.acquire = _address(_python.PyThread_acquire_lock)
         team.release = _address(_python.PyThread_release_lock)
         team.give_way = _address(_python.sched_yield)
-        if size <= usable_cores():  # otherwise the thread being waited for may need this core
-            team.spins, team.patience = SPINS, PATIENCE
+        self.record = team
+        team.spins = SPINS if size <= usable_cores() else 0  # or the awaited thread needs this core
         locks = (ctypes.c_void_p * size).from_address(team.locks)
         for index in range(1, size):
             locks[index] = _python.PyThread_allocate_lock()
@@ -64,4 +64,6 @@ def run_on_team(kernels: Kernels, plan: Plan) -> int:
     team = _free_team(kernels, plan.threads)
     with team.busy:
         plan.job.team = team.address
+        # After other calls the helpers sleep at once, since another library's threads may be next.
+        team.record.patience = PATIENCE if team.record.spins and plan.task.goal == "train" else 0
         return kernels.run(plan.address)

@@ -202,7 +202,7 @@ def serve(address: int, index: int) -> int:
         polls = 0
         while not call(team.acquire, lock, np.int64(polls >= team.patience)):
             polls += 1
-            call(team.give_way, 0)
+            pause(0)
         work(as_job(team.job), index)
         increment(address + FINISHED)
     return 0

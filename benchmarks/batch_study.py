@@ -97,6 +97,7 @@ def study(effort: Effort, folder: Path) -> str:
             )
             rows.append((name, f"{run(_memory, name, large) / 2**20:.0f}", predicted))
     return (
-        f"![Speed, memory and time to {GOAL:.0%} against batch size](batch-size.png)\n\nSoonest to {GOAL:.0%}: {soonest}.\n\n"
+        f"![Speed, memory and time to {GOAL:.0%} against batch size](batch-size.png)\n\n"
+        f"Soonest to {GOAL:.0%}: {soonest}.\n\n"
         + table((f"{large.layers} × {large.batch:,}", "peak MiB added", "`net.memory`"), rows)
     )

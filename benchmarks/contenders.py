@@ -46,7 +46,7 @@ def fastest(timings: Sequence[Timing | None]) -> Any:
 def race(
     entries: dict[str, dict[str, Any]], workloads: Sequence[Workload], repeats: int, rounds: int = 1
 ) -> dict[str, list[Any]]:
-    """Each entry holds arguments of `time_all`. Entries take turns, so that noise hits all alike."""
+    """Each entry holds arguments of `time_all`. They take turns, so noise hits all alike."""
     runs: dict[tuple[str, int | None], list[Any]] = {}
     for _ in range(rounds):
         for label, entry in entries.items():

@@ -99,7 +99,8 @@ def ranks(effort: Effort) -> str:
             ("PyTorch DDP, gloo", *timings[2:]),
         )
     ]
-    return f"{table(('µs a step', 'one rank', 'two ranks', 'gain'), rows)}\n\n{_model(timings[0].seconds)}"
+    measured = table(("µs a step", "one rank", "two ranks", "gain"), rows)
+    return f"{measured}\n\n{_model(timings[0].seconds)}"
 
 
 def _model(one_rank: float) -> str:
@@ -116,7 +117,8 @@ def _model(one_rank: float) -> str:
             cells.append(f"{seconds * 1e3:.2f} ms ({alone / seconds:.1f}x)")
         rows.append((f"{batch:,}", f"{gigabits} Gbit/s", *cells))
     header = "batch", "link", *(f"{nodes} nodes" for nodes in MODEL_NODES)
-    return f"**A model, not a measurement**: step time, and the gain over one node.\n\n{table(header, rows)}"
+    title = "**A model, not a measurement**: step time, and the gain over one node."
+    return f"{title}\n\n{table(header, rows)}"
 
 
 if __name__ == "__main__":

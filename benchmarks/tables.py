@@ -37,5 +37,6 @@ def standard_table(names: Sequence[str], timings: dict[str, list[Any]], peak: fl
             [name, shape, *cells, f"**{ratios[-1]:.2f}x**", f"{workload.flops / ours / peak:.0%}"]
         )
     header = "workload", "layers × batch", *timings, "best peer ÷ numba", "of peak"
-    summary = f"Geometric mean: **{geometric_mean(ratios):.2f}x**. Measured peak: {peak / 1e9:.0f} GFLOP/s."
+    summary = f"Geometric mean: **{geometric_mean(ratios):.2f}x**."
+    summary += f" Measured peak: {peak / 1e9:.0f} GFLOP/s."
     return f"{table(header, rows)}\n\n{summary}"

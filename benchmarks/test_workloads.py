@@ -1,4 +1,4 @@
-"""`pytest benchmarks`: the standard workloads under pytest-benchmark, each contender in its own process."""
+"""`pytest benchmarks`: the standard workloads, each contender in its own process."""
 
 from typing import Any
 

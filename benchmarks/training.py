@@ -130,7 +130,9 @@ def ceilings(effort: Effort) -> str:
     with fresh_process(**avx2) as run:
         peak = run(peak_flops, default_threads())
     [forced] = time_all("numba", [image], 3 * effort.repeats, environment=avx2)
-    text = f"With AVX2 forced, image takes {microseconds(forced)} µs a step: {image.flops / forced.seconds / peak:.0%} of that target's peak of {peak / 1e9:.0f} GFLOP/s."
+    text = f"With AVX2 forced, image takes {microseconds(forced)} µs a step: "
+    text += f"{image.flops / forced.seconds / peak:.0%} of that target's peak, "
+    text += f"which is {peak / 1e9:.0f} GFLOP/s."
     if not backends.kernels("numba").target.bf16:
         return f"{text} This CPU has no AVX512-BF16."
     entries = {

@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-import math
 import sys
 import types
 from pathlib import Path
@@ -40,7 +39,8 @@ PREFIX |= {"to_bits": "(bits)", "from_bits": "(lanes)", "minimum": "minimum", "m
 TEMPLATE_CALLS = {
     "activate": "activate(*(const Activate *)op, worker, row, rows, {name}_formula, {results})",
     "update": "update(*(const Update *)op, worker, row, rows, {name}_formula, {results})",
-    "head": "head(*(const Head *)op, worker, rows, {name}_formula, {results}, {reductions}, {maxima})",
+    "head": "head(*(const Head *)op, worker, rows, {name}_formula, {results}, "
+    "{reductions}, {maxima})",
 }
 
 
@@ -69,8 +69,8 @@ def _expression(step: Any) -> str:
     if step.operation == "constant" and step.kind == "bits":
         return f"splat_bits({step.literal}u)"
     if step.operation == "constant":
-        text = repr(step.literal)
-        return f"splat((real){text if math.isfinite(step.literal) else text.upper().replace('INF', 'INFINITY')})"
+        text = repr(step.literal).replace("inf", "INFINITY").replace("nan", "NAN")
+        return f"splat((real){text})"
     if step.operation in INFIX:
         return f" {INFIX[step.operation]} ".join(operands)
     return f"{PREFIX[step.operation]}({', '.join(operands)})"

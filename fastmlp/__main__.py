@@ -20,9 +20,8 @@ def info() -> None:
     for name, value in describe_machine().items():
         print(f"{name}: {value}")
     for name in ("numba", "cffi"):
-        print(
-            f"{name}: {importlib.metadata.version(name) if importlib.util.find_spec(name) else 'not installed'}"
-        )
+        found = importlib.util.find_spec(name)
+        print(f"{name}: {importlib.metadata.version(name) if found else 'not installed'}")
     for name in backends.BACKENDS:
         if reason := backends.unavailable(name):
             status = f"unavailable ({reason})"

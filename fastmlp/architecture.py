@@ -78,7 +78,7 @@ def _activation(given: Any) -> Activation:
 
 def _output(given: Any, loss: Loss) -> Formula:
     if isinstance(given, Activation):
-        chosen = {_activation(given): "output"}  # type: dict[Formula, str]
+        chosen: dict[Formula, str] = {_activation(given): "output"}
     else:
         chosen = {} if given is None else {look_up("output", given, OUTPUTS): "output"}
     for formula, _, _ in loss.terms:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 # The gather kernel reads these where they lie, and converts as it goes.
-NATIVE_DTYPES = frozenset(map(np.dtype, "f4 f8 i1 i2 i4 i8 u1 u2 u4 u8".split()))
+NATIVE_DTYPES = frozenset(
+    map(np.dtype, ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
+)
 
 
 def is_sparse(given: Any) -> bool:
@@ -97,9 +99,9 @@ class SparseRows:
         self.shape: tuple[int, ...] = csr.shape
         self._check_structure(csr, *self.shape)
         with np.errstate(over="ignore"):
-            self.values = np.require(csr.data, dtype, "CA")
-        self.indices = np.require(csr.indices, np.int32, "CA")
-        self.offsets = np.require(csr.indptr, np.int64, "CA")
+            self.values = np.require(csr.data, dtype, ["C", "A"])
+        self.indices = np.require(csr.indices, np.int32, ["C", "A"])
+        self.offsets = np.require(csr.indptr, np.int64, ["C", "A"])
         parts = self.values, self.indices, csr.indptr
         self.matrix = sys.modules["scipy.sparse"].csr_array(parts, shape=self.shape)
         if not np.isfinite(self.values).all():

@@ -45,8 +45,8 @@ class Checkpoint:
         state.restore(self.learner, saved)
         self.first_epoch, best = run["first_epoch"], None
         if run["best_clock"]:
-            best = Snapshot(np.zeros_like(model.live_planes), run["best_clock"])
-            for packed, plane in zip(saved.arrays["best"], best.planes, strict=True):
+            best = Snapshot(np.zeros_like(model.live_planes), run["best_clock"], model.rule)
+            for packed, plane in zip(saved.arrays["best"], best.planes, strict=False):
                 model.layout.unpack(packed, plane)
         return History(**run["history"]), best
 

@@ -59,7 +59,7 @@ def check_values(
         elif np.isinf(converted):
             cause = f"{value}, which overflows {dtype} to infinity"
         else:
-            cause = f"{value}, out of range: {rule or 'it must be'} from {limits[0]:g} to {limits[1]:.9g}"
+            cause = f"{value}, out of range: {rule} from {limits[0]:g} to {limits[1]:.9g}"
         raise OutOfRange(f"{place(name, index)} is {cause}")
 
 
@@ -187,7 +187,7 @@ class Data:
         return Data(inputs, targets, weights, self.labelled)
 
     def fingerprint(self) -> str:
-        """Of the size and of evenly spread rows: reading all of a large file would take an epoch."""
+        """Of the size and of evenly spread rows, since reading a large file takes long."""
         sample = self.take(np.arange(0, len(self), len(self) // SAMPLED_ROWS + 1))
         digest = hashlib.sha256(str(len(self)).encode())
         for array in sample.arrays:

@@ -14,6 +14,7 @@ from .errors import DivergenceError
 from .model import Model
 
 Order = np.ndarray | range
+Gradients = tuple[np.ndarray, np.ndarray | None]
 
 
 class Sums(NamedTuple):
@@ -67,13 +68,8 @@ class Engine(ABC):
 
     @abstractmethod
     def backward(
-        self,
-        data: Data,
-        upstream: bool,
-        raw: bool = False,
-        step: int | None = None,
-        by_inputs: bool = True,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+        self, data: Data, upstream: bool, raw: bool, step: int | None, by_inputs: bool
+    ) -> Gradients:
         """The summed loss's gradient in the model's layout, and by the inputs if they are dense.
 
         With `upstream`, Σ targets * forward(inputs, raw=raw, step=step) stands in for the loss.

@@ -10,4 +10,4 @@ class BackendError(RuntimeError):
 
 
 class OutOfRange(ValueError):
-    """A value in the data is unusable. Engines raise it bare, and `Data.explain` names the value."""
+    """A value in the data is unusable. Engines raise it bare, and `Data.explain` names it."""

@@ -40,7 +40,7 @@ class Dice:
 
 
 def held_out(data: Data, architecture: Architecture, fraction: float, dice: Dice) -> np.ndarray:
-    """A mask of validation rows, stratified by class. A larger fraction keeps a smaller one's rows."""
+    """A stratified mask of validation rows. A larger fraction keeps a smaller one's rows."""
     mask = np.zeros(len(data), bool)
     for start in range(0, len(data), SPAN_ROWS):
         span = slice(start, start + SPAN_ROWS)

@@ -18,6 +18,7 @@ from .errors import DivergenceError, OutOfRange
 from .feeds import ArrayFeed, ChunkFeed, Dice, Feed, held_out
 from .history import History
 from .learner import Learner
+from .model import Snapshot
 from .progress_bar import ProgressBar
 from .scaling import measure_scaling
 from .schedules import Progress, Schedule
@@ -43,7 +44,9 @@ class Fit:
 
     def run(self, X: Any, y: Any, sample_weight: Any) -> History:
         learner = self.learner
-        self.history, self.best, self.saver = History(), None, None  # type: History, Snapshot | None, Any
+        self.history = History()
+        self.best: Snapshot | None = None
+        self.saver: Any = None
         self._check_arguments()
         if self.cluster.size > 1:
             self._join_ranks()
@@ -108,7 +111,8 @@ class Fit:
         self.held: ArrayFeed | None = None
         self.class_table = None
         if y is None:
-            feed, data = self._chunks(X, sample_weight, dice), None  # type: Feed, Data | None
+            feed: Feed = self._chunks(X, sample_weight, dice)
+            data = None
         else:
             data, mask = self._data(X, y, sample_weight), None
             if isinstance(self.validation, float):

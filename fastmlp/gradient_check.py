@@ -46,13 +46,12 @@ def check_gradient(
         if isinstance(formula, Activation):
             y = formula.value(x, m)
             return y, formula.require_slope()(x, y, m)
-        return tuple(
-            sum(weight * function(x, targets, m, **given) for function, weight, given in terms)
-            for terms in (
-                [(f.value, weight, given) for f, weight, given in formula.terms],
-                [(f.require_slope(), weight, given) for f, weight, given in formula.terms],
-            )
-        )
+        value: Any = 0
+        slope: Any = 0
+        for term, weight, given in formula.terms:
+            value = value + weight * term.value(x, targets, m, **given)
+            slope = slope + weight * term.require_slope()(x, targets, m, **given)
+        return value, slope
 
     with np.errstate(all="ignore"):
         values, claimed = (np.broadcast_to(each, x.shape) for each in evaluate(x))

@@ -117,7 +117,7 @@ class Learner:
             self.model.weights, (*self.architecture.activations, identity), strict=True
         ):
             with np.errstate(all="ignore"):
-                mean_square = float(np.sum(np.square(function.value(grid, m)) * density))  # type: ignore[arg-type]
+                mean_square = float(np.sum(np.square(function.value(grid, m)) * density))
             mean_square = min(mean_square, 10) if mean_square > 0.1 else 0.1
             bound = math.sqrt(3 / (len(weights) * mean_square))
             for rows in windows(*weights.shape):

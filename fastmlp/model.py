@@ -86,6 +86,7 @@ class Affine(NamedTuple):
 class Snapshot(NamedTuple):
     planes: np.ndarray
     clock: Sequence[float]
+    rule: str
 
 
 class Model:
@@ -112,17 +113,27 @@ class Model:
             shift, scale = np.append(shift, 0 * shift), np.append(scale, scale**2)
         return Affine(shift, scale)
 
+    def layer_key(self, layer: int) -> int:
+        """For a hidden layer's dropout masks."""
+        return (self.dropout_key ^ layer << 24) % 2**32
+
     @property
     def live_planes(self) -> np.ndarray:
         return self.planes[: 1 + RULES[self.rule].moments]
 
     def snapshot(self, reuse: Snapshot | None = None) -> Snapshot:
-        planes = np.empty_like(self.live_planes) if reuse is None else reuse.planes
-        planes[...] = self.planes[: len(planes)]
-        return Snapshot(planes, [getattr(self.settings, name) for name in CLOCK])
+        planes = (
+            reuse.planes if reuse and reuse.rule == self.rule else np.empty_like(self.live_planes)
+        )
+        planes[...] = self.live_planes
+        return Snapshot(planes, [getattr(self.settings, name) for name in CLOCK], self.rule)
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.planes[: len(snapshot.planes)] = snapshot.planes
+        if snapshot.rule != self.rule:  # a callback has changed the optimizer since
+            self.planes[0] = snapshot.planes[0]
+            self.reset_optimizer()
+            return
+        self.live_planes[...] = snapshot.planes
         for name, value in zip(CLOCK, snapshot.clock, strict=True):
             setattr(self.settings, name, value)
 

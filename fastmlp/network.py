@@ -210,7 +210,7 @@ class MLP:
     def forward(
         self, X: Any, *, logits: bool = False, dropout_step: int | None = None
     ) -> np.ndarray:
-        """`predict`, or with `logits` the last layer's sums. Each `dropout_step` has its own masks."""
+        """`predict`, or with `logits` the last layer's sums. A `dropout_step` picks masks."""
         return self._learner.forward(X, None, bool(logits), _step_number(dropout_step))
 
     def backward(
@@ -222,7 +222,7 @@ class MLP:
         dropout_step: int | None = None,
         by_inputs: bool = True,
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """From the gradient at `forward`'s result, those at the flat parameters and at a dense X."""
+        """From the gradient at `forward`'s result, those at the flat parameters and at X."""
         learner = self._learner
         learner.check_columns(X)
         inputs, upstream = read_inputs(X, learner.architecture), real_array("upstream", upstream)
@@ -262,7 +262,8 @@ class MLP:
         with self._learner.lock, self._learner.reading(X, y) as data:
             if data.sparse:
                 raise ValueError("an input gradient is dense, so X must be dense too")
-            return self._learner.engine.backward(data, upstream=False)[1]  # type: ignore[return-value]
+            gradients: Any = self._learner.engine.backward(data, False, False, None, True)
+            return gradients[1]
 
     def rollout(self, start: Any, steps: int | None = None, inputs: Any = None) -> np.ndarray:
         """Run in closed loop; see `feedback.rollout`."""
@@ -296,7 +297,7 @@ def load(
     backend: str = "auto",
     threads: int | None = None,
 ) -> MLP:
-    """Open a saved model. A file holds no code, so pass the `formulas` or `schedule` that you wrote."""
+    """Open a saved model. A file holds no code, so pass your own `formulas` or `schedule`."""
     from . import storage
 
     saved = storage.read(path)

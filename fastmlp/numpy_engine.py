@@ -10,7 +10,7 @@ import numpy as np
 
 from .arrays import SparseRows
 from .data import NON_NEGATIVE, Data, finite_range, target_range, windows
-from .engine import Engine, Order, Sums, selection
+from .engine import Engine, Gradients, Order, Sums, selection
 from .errors import DivergenceError, OutOfRange
 from .formulas import updates
 from .formulas.dropout import dropout_mask
@@ -64,27 +64,23 @@ class NumpyEngine(Engine):
     ) -> list[Any]:
         """Each layer's input, then the last sums. `masks` is dropout's (step, first row)."""
         model, m, values = self.model, self.m, [self._load_inputs(inputs)]
-        for layer, (weight, bias) in enumerate(zip(model.weights, model.biases, strict=True)):
-            x = values[-1] @ weight
-            x += bias
-            if layer == len(model.weights) - 1:
-                return [*values, x]
-            activation: Any = self.architecture.activations[layer]
+        for layer, activation in enumerate(self.architecture.activations):
+            x = values[-1] @ model.weights[layer]
+            x += model.biases[layer]
             y = np.asarray(activation.value(x, m), self.dtype)
-            slope = None if slopes is None else activation.slope(x, y, m)
+            slope = None if slopes is None else activation.require_slope()(x, y, m)
             if masks and (rate := self.architecture.dropout[layer]):
-                keys = (
-                    np.full((1, 1), n % 2**32, "u4")
-                    for n in (model.dropout_key ^ layer << 24, masks[0])
+                key, step = (
+                    np.full((1, 1), n % 2**32, "u4") for n in (model.layer_key(layer), masks[0])
                 )
                 rows = np.arange(masks[1], masks[1] + len(x)).astype("u4")[:, None]
-                places: Any = (*keys, rows, np.arange(x.shape[1], dtype="u4"), rate)
-                mask = dropout_mask(*places, m)
+                arguments: Any = key, step, rows, np.arange(x.shape[1], dtype="u4"), rate, m
+                mask: Any = dropout_mask(*arguments)
                 y, slope = y * mask, None if slope is None else slope * mask
             values.append(y)
             if slopes is not None:
                 slopes.append(slope)
-        raise AssertionError
+        return [*values, values[-1] @ model.weights[-1] + model.biases[-1]]
 
     def _loss(self, data: Data, z: Any) -> tuple[Sums, np.ndarray]:
         """The sums, and the summed loss's gradient at z."""
@@ -131,7 +127,9 @@ class NumpyEngine(Engine):
         )
         with self._arithmetic():
             for rows in windows(len(inputs), max(layers[isinstance(inputs, SparseRows) :])):
-                y = self._forward(inputs[rows], None if step is None else (step, rows.start))[index]
+                y: Any = self._forward(inputs[rows], None if step is None else (step, rows.start))[
+                    index
+                ]
                 if layer is None and not raw:
                     y = self.architecture.output.value(y, self.m)
                     y = scaling(y, self.dtype) if scaling else y
@@ -149,7 +147,8 @@ class NumpyEngine(Engine):
     def gradient(
         self, data: Data, order: Order, first_row: int | None = None
     ) -> tuple[Sums, np.ndarray]:
-        batch, slopes = data.take(selection(order)), []  # type: Data, list[Any]
+        batch = data.take(selection(order))
+        slopes: list[Any] = []
         masks = None if first_row is None else (int(self.model.settings.steps), first_row)
         with self._arithmetic():
             values = self._forward(batch.inputs, masks, slopes)
@@ -158,14 +157,10 @@ class NumpyEngine(Engine):
         return sums, self._gradient
 
     def backward(
-        self,
-        data: Data,
-        upstream: bool,
-        raw: bool = False,
-        step: int | None = None,
-        by_inputs: bool = True,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        model, slopes = self.model, []  # type: Model, list[Any]
+        self, data: Data, upstream: bool, raw: bool, step: int | None, by_inputs: bool
+    ) -> Gradients:
+        model = self.model
+        slopes: list[Any] = []
         with self._arithmetic():
             values = self._forward(data.inputs, None if step is None else (step, 0), slopes)
             if not upstream:

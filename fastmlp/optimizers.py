@@ -1,4 +1,4 @@
-"""Optimizers, with PyTorch's definitions and defaults. They are settings; the model holds the state."""
+"""Optimizers, with PyTorch's definitions and defaults. The model holds their state."""
 
 from dataclasses import dataclass
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Any
 
 from .history import History
 
@@ -14,7 +15,8 @@ def _watched() -> bool:
 
 class ProgressBar:
     def __init__(self, epochs: int, wanted: bool | None) -> None:
-        self.epochs, self.bar = epochs, None  # type: int, Any
+        self.epochs = epochs
+        self.bar: Any = None
         self.enabled = _watched() if wanted is None else wanted
         self.due = time.monotonic() + (0 if wanted else DELAY_SECONDS)
 

@@ -61,7 +61,8 @@ def describe(learner: Learner) -> dict[str, Any]:
 
 def capture(learner: Learner) -> State:
     with learner.lock:
-        model, arrays = learner.model, {}
+        model = learner.model
+        arrays: dict[str, np.ndarray] = {}
         for prefix, plane in zip(("", "moment1.", "moment2."), model.live_planes, strict=False):
             for kind, views in (("weight", model.layout.weights), ("bias", model.layout.biases)):
                 arrays |= {

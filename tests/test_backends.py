@@ -13,10 +13,10 @@ from .helpers import ROOT, python_command, run, run_python
 FIT = """
     import numpy as np, fastmlp
     from numba.core import event
-    with event.install_recorder("numba:compile") as compiles, event.install_recorder("numba:run_pass") as passes:
+    with event.install_recorder("numba:run_pass") as passes:
         net = fastmlp.MLP("4-20-2", "tanh", backend="numba", threads=1)
         loss = net.fit(np.arange(160).reshape(40, 4) / 99, np.arange(40) % 2, 2, 16).loss[-1]
-    print(loss, len(compiles.buffer) + len(passes.buffer) > 0)
+    print(loss, len(passes.buffer) > 0)
 """
 
 
@@ -115,7 +115,8 @@ def test_auto_falls_to_c_and_then_numpy(c_backend):
         import fastmlp
         net = fastmlp.MLP("2-2")
         net.fit([[0, 1]], [1])
-        print(net.backend, sorted({"numba", "sklearn", "scipy", "torch"} & {k for k, v in sys.modules.items() if v}))
+        heavy = "numba", "sklearn", "scipy", "torch"
+        print(net.backend, [name for name in heavy if sys.modules.get(name)])
         try:
             fastmlp.MLP("2-2", backend="numba")
         except fastmlp.BackendError as error:

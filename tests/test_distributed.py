@@ -1,5 +1,6 @@
 """MPI and Dask, on loopback only."""
 
+import itertools
 import sys
 
 import joblib
@@ -37,7 +38,7 @@ def test_mpi(backend, ranks, tmp_path):
 def test_each_position_of_an_epoch_takes_one_more_row(counts):
     table = [rows_before(position, counts) for position in range(sum(counts) + 1)]
     assert table[-1] == counts
-    for before, after in zip(table, table[1:], strict=False):
+    for before, after in itertools.pairwise(table):
         assert sorted(new - old for old, new in zip(before, after, strict=True)) == [0] * (
             len(counts) - 1
         ) + [1]

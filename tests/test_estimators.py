@@ -269,10 +269,12 @@ def test_one_thread_asked_for_is_one_thread_used(backend):
         blas, relu = set(), activations.relu.value
         def spy(x, m):
             if isinstance(x, np.ndarray):
-                blas.update(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+                pools = threadpoolctl.threadpool_info()
+                blas.update(pool["num_threads"] for pool in pools if pool["user_api"] == "blas")
             return relu(x, m)
         spy.__name__, spy.__module__, activations.relu.value = "relu", relu.__module__, spy
-        fastmlp.MLPRegressor(hidden_layer_sizes=500, max_iter=1, threads=1, backend=sys.argv[1]).fit(np.ones((400, 300)), np.ones(400))
+        model = fastmlp.MLPClassifier(500, max_iter=1, threads=1, backend=sys.argv[1])
+        model.fit(np.ones((400, 300)), np.ones(400))
         print(threading.active_count(), max(blas, default=1))
     """
     assert run_python(code, backend).split() == ["1", "1"]

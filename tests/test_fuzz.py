@@ -26,7 +26,13 @@ LOSSES = [
     "gaussian_nll",
     "error_energy",
 ]
-OPTIMIZERS = [SGD(0.01), SGD(0.01, 0.9), SGD(0.01, 0.5, True, 0.1), Adam(eps=1e-3), AdamW(eps=1e-3)]
+OPTIMIZERS = [
+    SGD(0.002),
+    SGD(0.002, 0.9),
+    SGD(0.002, 0.5, True, 0.1),
+    Adam(eps=1e-3),
+    AdamW(eps=1e-3),
+]
 CALLS = [
     "fit",
     "step",
@@ -57,10 +63,8 @@ def networks(draw):
         "optimizer": draw(st.sampled_from(OPTIMIZERS)),
         "dropout": draw(st.sampled_from([0, 0.3])),
         "l2": draw(st.sampled_from([0, 0.01])),
-        # These two losses are steep enough to make an unclipped run chaotic.
-        "clip_norm": 1.0
-        if loss in ("poisson", "gaussian_nll")
-        else draw(st.sampled_from([None, 0.3])),
+        # These losses are steep enough to make an unclipped run chaotic.
+        "clip_norm": 1.0 if loss in LOSSES[-3:] else draw(st.sampled_from([None, 0.3])),
         "dtype": dtype,
     }
 

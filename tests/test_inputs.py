@@ -1,4 +1,4 @@
-"""Data as users hold it gives the clean array's result. Bad data gives an error and changes nothing."""
+"""Data as users hold it gives the clean array's result. Bad data changes nothing."""
 
 import copy
 import re
@@ -51,7 +51,23 @@ FORMS = {
     "nothing masked": np.ma.masked_invalid,
     **{
         code: lambda a, code=code: a.astype(code)
-        for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 g >f4 >f8 >i2".split()
+        for code in [
+            "?",
+            "i1",
+            "i2",
+            "i4",
+            "i8",
+            "u1",
+            "u2",
+            "u4",
+            "u8",
+            "f2",
+            "f4",
+            "g",
+            ">f4",
+            ">f8",
+            ">i2",
+        ]
     },
 }
 
@@ -109,7 +125,7 @@ BAD_DATA = [
     (changed(X, (3, 5), "1.5"), Y, "X[3, 5] is text"),
     (X.astype(str), Y, "X holds text"),
     (X + 1j, Y, "X holds complex"),
-    (np.ma.masked_where(X == X[7, 2], X), Y, "X[7, 2] is masked"),
+    (np.ma.masked_where(X[7, 2] == X, X), Y, "X[7, 2] is masked"),
     (pd.DataFrame(changed(X, (9, 1), np.nan)).convert_dtypes(), Y, "X[9, 1] is"),
     (pl.DataFrame(changed(X, (9, 1), np.nan)).fill_nan(None), Y, "X[9, 1] is NaN"),
     (

@@ -36,7 +36,8 @@ def test_numba_emits_full_vectors(tmp_path, cpu, register):
         tile = {"vectors": 2, "heights": (4,), "bf16": False}
         tape = bodies.activate(activations.tanh, "train").trace(32)
         for emit, options in (products.product, tile), (elementwise.activate, {"tape": tape}):
-            kernel = jit.compile_kernel(emit.__name__, functools.partial(emit, **options), "f4", target.lanes(4))
+            bound = functools.partial(emit, **options)
+            kernel = jit.compile_kernel(emit.__name__, bound, "f4", target.lanes(4))
             print(kernel._library.get_asm_str())
     """
     assembly = run_python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)

@@ -114,7 +114,8 @@ def test_idle_helpers_sleep_and_do_not_hold_up_the_exit(native):
         threaded(backend).fit(X, Y, 1)
         [helper] = [each for each in threading.enumerate() if each.name.startswith("fastmlp")]
         def state():
-            return open(f"/proc/self/task/{helper.native_id}/stat").read().rpartition(")")[2].split()[0]
+            status = open(f"/proc/self/task/{helper.native_id}/stat").read()
+            return status.rpartition(")")[2].split()[0]
         while state() != "S":
             time.sleep(0.01)
         print({state() for _ in range(100)})
@@ -131,8 +132,9 @@ def test_a_thousand_fits_leak_nothing(native):
         gc.disable()  # a model's memory must go with its last reference
         def usage(fits):
             for seed in range(fits):
-                threaded(backend, seed=seed).fit(X[: 200 + seed % 50], Y[: 200 + seed % 50], 1, 100 + seed % 50, 0.1)
-            return int(open("/proc/self/statm").read().split()[1]) * 4096, len(os.listdir("/proc/self/task"))
+                threaded(backend, seed=seed).fit(X[:400], Y[:400], 1, 100 + seed % 50, 0.1)
+            pages = int(open("/proc/self/statm").read().split()[1])
+            return pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/task"))
         (memory, threads), (later_memory, later_threads) = usage(100), usage(1000)
         print(later_memory - memory, later_threads - threads)
     """

@@ -28,8 +28,8 @@ def test_it_learns(backend):
     X, y = blobs(300, seed=1)
     assert net.evaluate(X, y)["accuracy"] == (net.predict(X).argmax(axis=1) == y).mean() > 0.95
     assert (
-        repr(net)
-        == f"MLP(6-32-3, activation=relu, loss=cross_entropy, 323 parameters, float32, backend={backend})"
+        repr(net) == f"MLP(6-32-3, activation=relu, loss=cross_entropy, 323 parameters, "
+        f"float32, backend={backend})"
     )
 
 

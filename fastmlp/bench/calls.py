@@ -1,4 +1,4 @@
-"""What is timed. Each function sets a contender up, and returns a call and the steps that it takes."""
+"""What is timed. Each function sets up, and returns a call and the steps that it takes."""
 
 from collections.abc import Callable
 from typing import Any

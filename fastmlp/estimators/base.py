@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, _fit_context
@@ -29,13 +29,12 @@ from ..formulas.objective import Loss
 from ..learner import Learner
 from ..model import Layout
 from ..network import MLP
-from ..optimizers import Adam
 from ..scaling import measure_scaling
+from .conversions import Conversions
 from .fitted import Fitted, layers_of
 from .solvers import Epochs, ReshuffledFeed, Solver, run_lbfgs, use_solver
 
 INPUT_CHECKS: dict[str, Any] = {"accept_sparse": ["csr", "csc"], "dtype": (np.float64, np.float32)}
-SKLEARN_ACTIVATIONS = ("identity", "logistic", "tanh", "relu")
 CONSTRAINTS = {
     "activation": [StrOptions(set(ACTIVATIONS)), Activation, list, tuple],
     "dropout": [Interval(Real, 0, 1, closed="left"), list, tuple],
@@ -53,11 +52,12 @@ def has_stochastic_solver(estimator: Any) -> bool:
     return True
 
 
-class BaseMLP(BaseEstimator):
-    _counterpart: ClassVar[Any]  # scikit-learn's class
+class BaseMLP(Conversions, BaseEstimator):
+    coefs_: list[Any]
+    intercepts_: list[Any]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     # Subclasses turn targets into numbers, and say how they are scored.
 
@@ -157,7 +157,7 @@ class BaseMLP(BaseEstimator):
         return X, targets, weights
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, incremental: bool, held: Any = None) -> Any:
-        before = dict(vars(self))
+        before = dict(self.__dict__)
         try:
             self._train(X, y, sample_weight, incremental, held)
         except DivergenceError as error:
@@ -168,8 +168,8 @@ class BaseMLP(BaseEstimator):
             ) from None
         except Exception:
             if getattr(self, "loss_", None) is before.get("loss_"):  # refused before it trained
-                vars(self).clear()
-                vars(self).update(before)
+                self.__dict__.clear()
+                self.__dict__.update(before)
             else:
                 self._publish()
             raise
@@ -214,7 +214,7 @@ class BaseMLP(BaseEstimator):
         self, layers: tuple[int, ...], dtype: np.dtype, random: np.random.RandomState
     ) -> None:
         for name in ("_fitted", "_held_out", "_validated_on", "loss_curve_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         architecture = Architecture.parse(
             layers, self.activation, self.dropout, self._loss(layers[-1]), None, dtype
         )
@@ -247,7 +247,7 @@ class BaseMLP(BaseEstimator):
             return rows, None
         if held is not None:
             validation = Data.read(
-                learner.architecture, *self._read(*held, first=False, incremental=True)
+                learner.architecture, *self._read(held[0], held[1], held[2], False, True)
             )
         else:
             seen = Data(data.inputs).fingerprint()
@@ -328,66 +328,6 @@ class BaseMLP(BaseEstimator):
         """The outputs of one hidden layer, by default the last."""
         X = self._checked_inputs(X)
         return MLP._around(self._learner()).hidden(X, layer)
-
-    # Conversions
-
-    def to_mlp(self) -> MLP:
-        """A copy of the fitted network, with a new Adam."""
-        check_is_fitted(self, "coefs_")
-        net = MLP._around(copy.deepcopy(self._learner()))
-        net._learner.model.reset_optimizer()
-        net.optimizer = Adam(self.learning_rate_init)
-        return net
-
-    def to_sklearn(self) -> Any:
-        """scikit-learn's estimator with the same predictions. Options that only steer training are left out."""
-        check_is_fitted(self, "coefs_")
-        functions = set(self._learner().architecture.activations)
-        if len(functions) > 1 or any(
-            not f.builtin or f.name not in SKLEARN_ACTIVATIONS for f in functions
-        ):
-            raise ValueError(
-                f"scikit-learn takes one of {SKLEARN_ACTIVATIONS} for all layers, not {self.activation}"
-            )
-        other = self._counterpart()
-        parameters = {name: getattr(self, name) for name in other.get_params()}
-        parameters["activation"] = functions.pop().name if functions else "identity"
-        if parameters.get("loss", "poisson") != "poisson":
-            parameters["loss"] = "squared_error"
-        _copy_fitted(self, other.set_params(**parameters))
-        other._no_improvement_count = getattr(self, "_stalls", 0)
-        other._best_coefs, other._best_intercepts = copy.deepcopy((other.coefs_, other.intercepts_))
-        return other
-
-    @classmethod
-    def from_sklearn(cls, other: Any) -> Any:
-        """A copy of scikit-learn's fitted estimator. Its optimizer starts afresh."""
-        if not isinstance(other, cls._counterpart):
-            raise TypeError(f"expected scikit-learn's {cls._counterpart.__name__}, not {other!r}")
-        check_is_fitted(other)
-        estimator = _copy_fitted(other, cls(**other.get_params()))
-        estimator._learner()
-        estimator._publish()
-        return estimator
-
-    def onnx_parser(self) -> Any:
-        """skl2onnx calls this just after it declares our operator, which we turn into its own."""
-        twin = self.to_sklearn()
-        if twin.out_activation_ == "exp":
-            raise ValueError("skl2onnx has no Poisson output; use fastmlp.interop.onnx.to_onnx")
-
-        def parser(scope: Any, inputs: Any) -> None:
-            operator = list(scope.operators.values())[-1]
-            operator.type, operator.raw_operator = f"Sklearn{type(twin).__name__}", twin
-
-        return parser
-
-
-def _copy_fitted(source: Any, target: Any) -> Any:
-    for name, value in vars(source).items():
-        if name.endswith("_") or name == "_label_binarizer":
-            setattr(target, name, copy.deepcopy(value))
-    return target
 
 
 def constraints_of(counterpart: Any, **own: list[Any]) -> dict[str, Any]:

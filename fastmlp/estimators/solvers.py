@@ -1,4 +1,4 @@
-"""scikit-learn's three solvers. sgd and adam are settings and a stopping rule for the shared loop."""
+"""scikit-learn's solvers. sgd and adam are settings and a stopping rule for the shared loop."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ MIN_ADAPTIVE_RATE = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class Solver(Optimizer):
-    """scikit-learn's variants: where eps and the rate enter, and L2 divided by the batch's weight."""
+    """scikit-learn's variants: where eps and the rate enter, and L2 over the batch's weight."""
 
     name: str = "adam"
     values: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -101,7 +101,8 @@ class Epochs:
             epochs = range(1 if incremental else estimator.max_iter)
             train(self.learner.engine, feed, epochs, batch_size, self._after_epoch, data=feed.data)
             if not (self.stopped or incremental):
-                message = f"Stochastic Optimizer: Maximum iterations ({estimator.max_iter}) reached before convergence."
+                message = f"Stochastic Optimizer: Maximum iterations ({estimator.max_iter})"
+                message += " reached before convergence."
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
         except KeyboardInterrupt:
             warnings.warn("Training interrupted by user.", stacklevel=2)

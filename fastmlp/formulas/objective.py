@@ -16,7 +16,7 @@ ANY_REAL = (-math.inf, math.inf)
 
 @dataclass(eq=False, repr=False)
 class LossFormula(Formula):
-    """`value(y, target, m)` gives each output's loss; `slope` gives d(the row's sum of those)/dy."""
+    """`value(y, target, m)` gives each output's loss, and `slope` d(their row's sum)/dy."""
 
     reduction: Literal["mean", "sum"] = "mean"  # over a row's outputs
     output: str | None = None  # the output function that this loss requires
@@ -110,7 +110,7 @@ def loss(function: Function | None = None, /, **traits: Any) -> Any:
             return m.tanh(y - target)
     """
     if function is None:
-        return lambda later: loss(later, **traits)  # type: ignore[call-overload]
+        return lambda later: loss(later, **traits)
     parameters = dict(function.__kwdefaults__ or {})
     if len(parameters) > MAX_PARAMETERS:
         raise ValueError(f"a loss takes at most {MAX_PARAMETERS} parameters")

@@ -76,7 +76,8 @@ class _Graph:
         if formula.builtin and formula.name == "relu":  # runtimes fuse it with the product
             return self.node("Relu", x)
         m = OnnxMath(8 * self.dtype.itemsize)
-        result, names = bodies.output(formula).compute(m)["result"], []  # type: Any, list[str]
+        result = m.tape.lift(bodies.output(formula).compute(m)["result"])
+        names: list[str] = []
         for step in m.tape.steps:
             operands = [names[position] for position in step.operands]
             if step.operation == "constant":

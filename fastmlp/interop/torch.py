@@ -25,7 +25,8 @@ _NAMES = {module: name for name, module in ACTIVATION_MODULES.items()}
 def to_sequential(net: MLP, logits: bool = False) -> nn.Sequential:
     """A copy that gives `net.predict`, or the last layer's sums. Scaling goes into the weights."""
     model = net._learner.model
-    architecture, modules = model.architecture, []  # type: Any, list[nn.Module]
+    architecture = model.architecture
+    modules: list[nn.Module] = []
 
     def module_for(formula: Any) -> nn.Module:
         if formula.builtin and formula.name == "softmax":
@@ -64,7 +65,9 @@ def from_sequential(sequential: nn.Sequential, **options: Any) -> MLP:
     `options` go to `MLP`. Without a `loss`, the output function decides, so `predict` equals the
     Sequential in eval mode. Give `loss="cross_entropy"` if it ends in a classifier's logits.
     """
-    linears, names, rates = [], [], []  # type: list[nn.Linear], list[str], list[float]
+    linears: list[Any] = []
+    names: list[str] = []  # for each Linear: the activation and the dropout after it
+    rates: list[Any] = []
     for index, module in enumerate(sequential):
         kind = type(module)
         bare = bool(linears) and names[-1] == "identity"
@@ -83,7 +86,7 @@ def from_sequential(sequential: nn.Sequential, **options: Any) -> MLP:
     if not linears or rates[-1]:
         raise ValueError("the Sequential must hold a Linear layer, and no dropout after its last")
     losses = {"softmax": "cross_entropy", "logistic": "binary_cross_entropy"}
-    found = {
+    found: dict[str, Any] = {
         "dropout": rates[:-1],
         "loss": losses.get(names[-1], "mse"),
         "output": None if names[-1] == "identity" else names[-1],

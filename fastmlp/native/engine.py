@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import SparseRows
 from ..data import WINDOW_BYTES, Data
-from ..engine import Engine, Order, Sums, selection
+from ..engine import Engine, Gradients, Order, Sums, selection
 from ..errors import DivergenceError, OutOfRange
 from ..formulas.bodies import PERMUTE
 from ..formulas.shuffle import domain_bits
@@ -31,9 +31,17 @@ def _bucket(rows: int) -> int:
     return rows if spare <= 0 else -(-rows >> spare) << spare
 
 
-@functools.cache
-def _shuffle_kernel(kernels: Kernels) -> Any:
-    return KERNEL_TYPE(kernels.formula(PERMUTE, np.dtype("f8")))
+def _task(goal: str, rows: int, data: Data, **options: Any) -> Task:
+    inputs, targets = data.inputs, None if data.targets is None else data.targets.dtype
+    kind = 1 << (len(inputs.values) // len(inputs)).bit_length() if data.sparse else inputs.dtype
+    return Task(
+        goal, _bucket(rows), kind, targets, data.labelled, data.weights is not None, **options
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _dense_prediction(rows: int, dtype: np.dtype, layer: int | None, raw: bool) -> Task:
+    return Task("predict", _bucket(rows), dtype, raw=raw, layer=layer)
 
 
 class NativeEngine(Engine):
@@ -41,60 +49,38 @@ class NativeEngine(Engine):
         super().__init__(model, threads)
         self.name, self.kernels, self.bf16 = kernels.name, kernels, bf16
         self.dtype, self.layers = model.architecture.dtype, model.architecture.layers
+        self._convertible_rows = 4 * WINDOW_BYTES // (8 * self.layers[0])  # at a time
         # Idle plans. A call takes one out while it runs, so concurrent calls each get their own.
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[Task, Plan] = {}
 
     def forget_plans(self) -> None:
-        self._plans = {}
+        self._plans = {}  # a new dict, so that plans now running go back to the old one
 
     def make_plan(self, task: Task, dry: bool = False) -> Plan:
         threads = self.threads or default_threads()
         split = choose_split(self.model.architecture, self.kernels.target, task, threads)
         return Plan(self.model, task, split, self.kernels, self.bf16, dry)
 
-    def _take(self, key: tuple[Any, ...]) -> Plan:
-        plan = self._plans.pop(key, None)
-        if plan is None:
-            for oldest in list(self._plans)[: -MAX_PLANS + 1]:
-                self._plans.pop(oldest, None)
-            plan = self.make_plan(Task(*key))
-        return plan
-
-    def _key(self, goal: str, rows: int, data: Data, *rest: Any) -> tuple[Any, ...]:
-        """A `Task`, as a plain tuple because that is several times quicker to make."""
-        inputs, targets = data.inputs, data.targets
-        source = (
-            1 << (len(inputs.values) // len(inputs)).bit_length() if data.sparse else inputs.dtype
-        )
-        return (
-            goal,
-            _bucket(rows),
-            source,
-            None if targets is None else targets.dtype,
-            data.labelled,
-            data.weights is not None,
-            *rest,
-        )
+    def _take(self, plans: dict[Task, Plan], task: Task) -> Plan:
+        if plan := plans.pop(task, None):
+            return plan
+        for oldest in list(plans)[: 1 - MAX_PLANS]:
+            plans.pop(oldest, None)
+        return self.make_plan(task)
 
     def _run(self, plan: Plan, data: Data, order: Order, batch: int) -> Sums:
         job, inputs = plan.job, data.inputs
         if type(inputs) is SparseRows:
-            job.inputs, job.indices, job.offsets = (
-                id(inputs.values),
-                id(inputs.indices),
-                id(inputs.offsets),
-            )
-        else:
-            job.inputs = id(inputs)
-        job.targets, job.weights, job.batch = id(data.targets), id(data.weights), batch
+            job.indices, job.offsets, inputs = id(inputs.indices), id(inputs.offsets), inputs.values
+        job.inputs, job.targets, job.weights = id(inputs), id(data.targets), id(data.weights)
         if type(order) is range:
             job.order, job.begin, job.end = 0, order.start, order.stop
         else:
+            order = np.ascontiguousarray(order, np.int64)
             job.order, job.begin, job.end = id(order), 0, len(order)
-        status = (
-            self.kernels.run(plan.address) if plan.threads == 1 else run_on_team(self.kernels, plan)
-        )
-        if status:
+        job.batch = batch
+        alone = plan.threads == 1
+        if status := self.kernels.run(plan.address) if alone else run_on_team(self.kernels, plan):
             raise OutOfRange if status == INVALID else DivergenceError
         return Sums(job.loss, job.weight, job.penalty)
 
@@ -110,7 +96,7 @@ class NativeEngine(Engine):
         if self._is_direct(data):
             yield 0, data, order
             return
-        size = max(1, 4 * WINDOW_BYTES // (8 * self.layers[0] * unit)) * unit
+        size = max(1, self._convertible_rows // unit) * unit
         for start in range(0, len(order), size):
             piece = data.take(selection(order[start : start + size]))
             if not self._is_direct(piece):
@@ -118,72 +104,52 @@ class NativeEngine(Engine):
             yield start, piece, range(len(piece))
 
     def _one_pass(
-        self, goal: str, data: Data, order: Order, *options: Any,
-        outputs: np.ndarray | None = None, first_row: int = 0, step: int | None = None,
-    ) -> tuple[Sums, Any]:  # fmt: skip
+        self,
+        goal: str,
+        data: Data,
+        order: Order,
+        outputs: np.ndarray | None = None,
+        step: int | None = None,
+        first_row: int = 0,
+        **options: Any,
+    ) -> tuple[Sums, Any]:
         """Take all these rows as one batch. Returns their sums and their gradient, if any."""
-        sums, gradient = Sums(), None
+        plans, sums, gradient = self._plans, Sums(), None
         for position, piece, rows in self._converted(data, order):
-            key = self._key(goal, len(rows), piece, *options)
-            plan = self._take(key)
-            written = None if outputs is None else outputs[position:]
+            task = _task(goal, len(rows), piece, dropout=step is not None, **options)
+            plan, written = self._take(plans, task), None if outputs is None else outputs[position:]
             plan.job.outputs = id(written)
-            plan.job.step_offset = 0 if step is None else step - int(self.model.settings.steps)
+            plan.job.step_offset = (step or 0) - int(self.model.settings.steps)
             for start in range(0, len(rows), plan.rows_per_call):
                 part = rows[start : start + plan.rows_per_call]
                 plan.job.row_offset = first_row + position + start
                 sums = sums.plus(self._run(plan, piece, part, len(part)))
-                if plan.task.learns:
-                    if gradient is None:
-                        gradient = (
-                            plan.gradient if len(part) == len(order) else plan.gradient.copy()
-                        )
-                    else:
-                        gradient += plan.gradient
-            self._plans[key] = plan
+                if gradient is not None:
+                    gradient += plan.gradient
+                elif task.learns:
+                    gradient = plan.gradient if len(part) == len(order) else plan.gradient.copy()
+            plans[task] = plan
         return sums, gradient
 
     def forward(
         self, inputs: Any, layer: int | None = None, raw: bool = False, step: int | None = None
     ) -> np.ndarray:
-        rows = len(inputs)
+        plans, rows = self._plans, len(inputs)
         outputs = np.empty((rows, self.layers[-1 if layer is None else layer + 1]), self.dtype)
         if type(inputs) is np.ndarray and step is None:
             # A short cut for repeated small calls, where each Python operation counts.
-            key = (
-                "predict",
-                _bucket(rows),
-                inputs.dtype,
-                None,
-                False,
-                False,
-                False,
-                False,
-                raw,
-                layer,
-            )
-            plan = self._plans.get(key)
-            if (
-                plan
-                and plan.threads == 1
-                and rows <= plan.rows_per_call
-                and (plan := self._plans.pop(key, None))
-            ):
+            task = _dense_prediction(rows, inputs.dtype, layer, raw)
+            if (plan := plans.pop(task, None)) and plan.threads == 1 and rows <= plan.rows_per_call:
                 job = plan.job
-                job.inputs, job.outputs, job.begin, job.end, job.batch = (
-                    id(inputs),
-                    id(outputs),
-                    0,
-                    rows,
-                    rows,
-                )
-                status = self.kernels.run(plan.address)
-                self._plans[key] = plan
-                if status:
+                job.inputs, job.outputs = id(inputs), id(outputs)
+                job.begin, job.end, job.batch = 0, rows, rows
+                if self.kernels.run(plan.address):
                     raise OutOfRange
+                plans[task] = plan
                 return outputs
-        options = step is not None, False, raw, layer
-        self._one_pass("predict", Data(inputs), range(rows), *options, outputs=outputs, step=step)
+            if plan:
+                plans[task] = plan
+        self._one_pass("predict", Data(inputs), range(rows), outputs, step, raw=raw, layer=layer)
         return outputs
 
     def evaluate(self, data: Data, order: Order) -> Sums:
@@ -192,51 +158,42 @@ class NativeEngine(Engine):
     def gradient(
         self, data: Data, order: Order, first_row: int | None = None
     ) -> tuple[Sums, np.ndarray]:
-        return self._one_pass(
-            "gradient", data, order, first_row is not None, first_row=first_row or 0
-        )
+        step = None if first_row is None else int(self.model.settings.steps)
+        return self._one_pass("gradient", data, order, None, step, first_row or 0)
 
     def backward(
-        self,
-        data: Data,
-        upstream: bool,
-        raw: bool = False,
-        step: int | None = None,
-        by_inputs: bool = True,
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+        self, data: Data, upstream: bool, raw: bool, step: int | None, by_inputs: bool
+    ) -> Gradients:
         by_inputs = by_inputs and not data.sparse
         outputs = np.empty((len(data), self.layers[0]), self.dtype) if by_inputs else None
-        task = "backward" if by_inputs else "gradient", data, range(len(data))
-        options = step is not None, False, raw, None, upstream
-        return self._one_pass(*task, *options, outputs=outputs, step=step)[1], outputs
+        goal, rows = "backward" if by_inputs else "gradient", range(len(data))
+        return self._one_pass(goal, data, rows, outputs, step, raw=raw, upstream=upstream)[
+            1
+        ], outputs
 
     def update(self, gradient: np.ndarray, weight: float) -> float:
-        key = "update", 1, self.dtype
-        plan = self._take(key)
+        plans, task = self._plans, Task("update", 1, self.dtype)
+        plans[task] = plan = self._take(plans, task)
         plan.gradient[...], plan.job.given_weight = gradient, weight
-        penalty = self._run(plan, Data(None), range(1), 1).penalty
-        self._plans[key] = plan
-        return penalty
+        return self._run(plan, Data(None), range(1), 1).penalty
 
     def train(self, data: Data, order: Order, batch_size: int) -> Sums:
-        batch_size = min(batch_size, len(order))
+        plans, count = self._plans, len(order)
+        batch_size, total = min(batch_size, count), Sums()
         if self._is_direct(data):
-            key = self._key("train", batch_size, data, True, len(order) >= MANY_STEPS * batch_size)
-            plan = self._take(key)
-            size = plan.rows_per_call // batch_size * batch_size
-            if size >= len(order):
-                total = self._run(plan, data, order, batch_size)
-            elif size:
-                total = Sums()
-                for start in range(0, len(order), size):
+            task = _task(
+                "train", batch_size, data, dropout=True, many_steps=count >= MANY_STEPS * batch_size
+            )
+            plans[task] = plan = self._take(plans, task)  # one thread at a time may train
+            if count <= plan.rows_per_call:
+                return self._run(plan, data, order, batch_size)
+            if size := plan.rows_per_call // batch_size * batch_size:
+                for start in range(0, count, size):
                     total = total.plus(
                         self._run(plan, data, order[start : start + size], batch_size)
                     )
-            self._plans[key] = plan
-            if size:
                 return total
-        elif 8 * self.layers[0] * batch_size <= 4 * WINDOW_BYTES:
-            total = Sums()
+        elif batch_size <= self._convertible_rows:
             for _, piece, rows in self._converted(data, order, batch_size):
                 total = total.plus(self.train(piece, rows, batch_size))
             return total
@@ -245,8 +202,12 @@ class NativeEngine(Engine):
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
         order, bits = np.empty(count + 1, np.int64), domain_bits(count)
         op = Shuffle(order.ctypes.data, count, 2**bits - 1, bits // 2, *keys)
-        _shuffle_kernel(self.kernels)(ctypes.addressof(op), 0, 0, 0)
+        self._shuffle(ctypes.addressof(op), 0, 0, 0)
         return order[:count]
+
+    @functools.cached_property
+    def _shuffle(self) -> Any:
+        return KERNEL_TYPE(self.kernels.formula(PERMUTE, np.dtype("f8")))
 
     def workspace_bytes(self, batch_size: int) -> int:
         task = Task(

@@ -5,20 +5,19 @@ layer's weights. It alone reads and updates them, so weights never move between 
 the members add up their partial sums; backward, they share their deltas.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from ..formulas import bodies
-from ..formulas.activations import identity
 from ..model import Model
-from .cost import Task, divide, owned_inputs, transposing_pays
+from .activating import activation_ops, is_linear
+from .cost import Task, divide, owned_inputs
 from .head import HeadOps
 from .products import Finish, batch_product, column_sums, gradient_product
 from .program import Arena, Matrix, Program, batch_rows
-from .records import BARRIER, Activate, Op, SparseProduct
+from .records import BARRIER, Op, SparseProduct
 
 # (member, layer, is it the bias, rows of that array) → what updates them from gradient strips
 FusedUpdate = Callable[[Program, int, int, range], Finish]
@@ -39,9 +38,8 @@ class Group:
     ) -> None:
         self.model, self.task, self.arena, self.members = model, task, arena, members
         self.architecture, self.rows = model.architecture, range(block)
-        self.layers = layers = self.architecture.layers[
-            : None if task.layer is None else task.layer + 2
-        ]
+        end = None if task.layer is None else task.layer + 2
+        self.layers = layers = self.architecture.layers[:end]
         self.last = len(layers) - 2
         # owned[l][m] are member m's inputs of layer l, and values[l][m] holds them.
         self.owned = [
@@ -97,7 +95,7 @@ class Group:
         The last layer is divided by rows, since a loss needs a row's outputs together.
         """
         if layer < self.last:
-            return [(member, self.rows, *rest) for member, *rest in self._owners(layer + 1)]
+            return [(member, self.rows, part, own) for member, part, own in self._owners(layer + 1)]
         shares = zip(
             self.members, divide(len(self.rows), len(self.members), self.arena.lanes), strict=True
         )
@@ -113,10 +111,9 @@ class Group:
             self.arena.matrix(len(owners) * len(rows), len(part)) for _, rows, part, _ in receivers
         ]
         for index, (sender, _, _) in enumerate(owners):
-            # What others wait for goes first.
-            for (member, rows, part, _), inbox in sorted(
-                zip(receivers, inboxes, strict=True), key=lambda each: each[0][0] is sender
-            ):
+            deliveries = zip(receivers, inboxes, strict=True)
+            others_first = sorted(deliveries, key=lambda each: each[0][0] is sender)
+            for (_, rows, part, _), inbox in others_first:
                 self._sums(layer, index, rows, part, inbox.at(index * len(rows)), None)
         self.barrier()
         for index, ((member, rows, part, sums), inbox) in enumerate(
@@ -155,52 +152,12 @@ class Group:
                 member, *factors, sums, rows, width, len(part), start=start, finish=finish
             )
 
-    def _rate(self, layer: int) -> float:
-        return self.architecture.dropout[layer] if self.task.dropout else 0.0
-
-    def _is_linear(self, layer: int) -> bool:
-        activations = self.architecture.activations
-        return layer == len(activations) or (
-            activations[layer] is identity and not self._rate(layer)
-        )
-
-    @contextlib.contextmanager
     def _activation(
         self, member: Program, layer: int, index: int, rows: range, columns: range, values: Matrix
-    ) -> Iterator[Finish | None]:
-        """Around the sums of the layer's receiver `index`: yields their finish, or follows them."""
-        if self._is_linear(layer):
-            yield None
-            return
-        arena, rate = self.arena, self._rate(layer)
+    ) -> AbstractContextManager[Finish | None]:
+        """For the layer's receiver `index`."""
         slopes = self.slopes[layer][index] if layer < self.last else values
-        mode = "dropout" if rate else "train" if self.task.learns else "predict"
-        body = bodies.activate(self.architecture.activations[layer], mode)
-        kernel, extent = arena.formula(body), batch_rows(rows)
-        if rate or not transposing_pays(body, len(rows), len(columns), arena.dtype, arena.lanes):
-            yield lambda column, count: Activate(
-                kernel,
-                values=values.at(0, column).address,
-                slopes=slopes.at(0, column).address,
-                stride=values.stride,
-                columns=count,
-                first_column=columns.start + column,
-                key=self.model.dropout_key ^ layer << 24,
-                rate=rate,
-                **extent,
-            )
-            return
-        yield None
-        # Rows in the lanes. The padding that comes back is what went in, and zeros.
-        sideways = [arena.matrix(len(columns), len(rows)) for _ in range(2)]
-        member.transpose(values, sideways[0], columns=len(columns), **extent)
-        op = Activate(kernel, rows=len(columns), columns=len(rows), stride=sideways[0].stride)
-        op.values, op.slopes = (each.address for each in sideways)
-        member.block_ops.append(op)
-        for source, target in list(zip(sideways, (values, slopes), strict=True))[
-            : 1 + self.task.learns
-        ]:
-            member.transpose(source, target, height=len(columns), **extent)
+        return activation_ops(self.model, self.task, member, layer, rows, columns, values, slopes)
 
     def _sparse(
         self,
@@ -233,7 +190,11 @@ class Group:
         for layer in range(self.last, -1, -1):
             for index, (member, part, _) in enumerate(self._owners(layer)):
                 if layer:
-                    gate = None if self._is_linear(layer - 1) else self.slopes[layer - 1][index]
+                    gate = (
+                        None
+                        if is_linear(self.model, self.task, layer - 1)
+                        else self.slopes[layer - 1][index]
+                    )
                     self._pass_deltas(
                         member, layer, part, self.deltas[layer - 1].at(0, part.start), gate
                     )

@@ -19,7 +19,7 @@ from .records import Head
 
 
 class HeadOps:
-    """For one thread's `rows`. Their `sums` are overwritten: by predictions, or by their gradient."""
+    """For one thread's `rows`. Predictions or gradients overwrite their `sums`."""
 
     def __init__(
         self, model: Model, task: Task, program: Program, rows: range, sums: Matrix, width: int
@@ -106,7 +106,8 @@ class HeadOps:
             task.weighted and self._gather("weights", np.dtype("f8"), 1, None, NON_NEGATIVE).address
         )
         # Both by whether a term reads the output function's results or the sums themselves.
-        seen, slopes = {False: self._into_lanes(self.sums, self.width)}, {}  # type: dict[bool, Matrix], dict[bool, Matrix]
+        seen = {False: self._into_lanes(self.sums, self.width)}
+        slopes: dict[bool, Matrix] = {}
         for index, term in enumerate(architecture.loss.terms):
             mapped = self.output is not identity and not term.formula.on_logits
             if mapped not in seen:

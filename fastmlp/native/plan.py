@@ -151,7 +151,7 @@ class Plan:
         )
 
     def _plan_closing(self) -> None:
-        """Each thread adds up the groups' gradients for some rows of each layer, and updates them."""
+        """Each thread adds up the groups' gradients for its rows of each layer, and updates."""
         if self.split.members == 1 or self.task.goal == "update":
             self._closing_barrier()
         if self.collects:

@@ -153,7 +153,7 @@ def batch_product(
                 _tile_ready(program, b.at(piece.start, column), len(piece), width, bf16),
             )
             last = finish(column, width) if finish and piece is depths[-1] else None
-            extent = {"columns": width, "depth": len(piece) + bf16 >> bf16}
+            extent: dict[str, Any] = {"columns": width, "depth": len(piece) + bf16 >> bf16}
             _emit(
                 program, kernel, batch, *factors, target, before, gate.at(0, column), last, **extent
             )

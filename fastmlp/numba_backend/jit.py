@@ -21,6 +21,7 @@ from ..native.target import TARGETS, Target
 from .ir import Emitter, Value
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _dispatchers: list[Any] = []  # they own the entry points' code
 _bodies: list[Callable[..., None]] = []  # the kernel being compiled; the compiler lock guards it
 
@@ -88,7 +89,7 @@ def _cached(make: Callable[[Any], Any], function: Any, name: str, recipe: str = 
 
 def compile_entry(function: Any, arguments: int) -> Callable[..., int]:
     """A function of integers for Python to call. It releases the GIL."""
-    make = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    make = numba.njit(nogil=True, **OPTIONS)
     with global_compiler_lock:
         _dispatchers.append(_cached(make, function, function.__name__))
         return _dispatchers[-1].compile(numba.int64(*[numba.int64] * arguments))

@@ -11,15 +11,14 @@ from numba.extending import intrinsic
 from ..native import records
 from ..native.records import BARRIER, COMMIT, DIVERGED, INVALID
 from .ir import Emitter, Value
-from .jit import X86, integer_intrinsic
+from .jit import OPTIONS, X86, integer_intrinsic
 
 WORKER_BYTES = ctypes.sizeof(records.Worker)
 ARRIVALS, FINISHED = records.Team.arrivals.offset, records.Team.finished.offset
 FLUSH_SUBNORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 
-_helper = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+_options: Any = OPTIONS | {"no_cpython_wrapper": True}
+_helper: Any = numba.njit(**_options)
 
 
 def _viewer(record: Any) -> Any:

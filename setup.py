@@ -2,4 +2,4 @@
 
 from setuptools import setup
 
-setup(cffi_modules=["csrc/extension.py:ffi"], options={"bdist_wheel": {"py_limited_api": "cp310"}})
+setup(cffi_modules=["csrc/extension.py:ffi"], options={"bdist_wheel": {"py_limited_api": "cp311"}})

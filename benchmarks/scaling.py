@@ -40,10 +40,8 @@ def mpi_command(ranks: int) -> list[str]:
 
 def _fastmlp(workload: Workload, comm: Any) -> Call:
     X, y = (np.array_split(array, comm.size)[comm.rank].copy() for array in workload.data())
-    net, shared = network(workload, threads=1), comm if comm.size > 1 else None
-    return lambda: net.fit(
-        X, y, 5, workload.batch, comm=shared
-    ), 5 * workload.rows // workload.batch
+    net = network(workload, threads=1)
+    return lambda: net.fit(X, y, 5, workload.batch, comm=comm), 5 * workload.rows // workload.batch
 
 
 def _ddp(workload: Workload, comm: Any) -> Call:

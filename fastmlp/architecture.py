@@ -121,7 +121,7 @@ class Architecture:
             )
         if output is mean_variance and widths[-1] % 2:
             raise ValueError(f"k means and k variances need 2k outputs, not {widths[-1]}")
-        if dtype is None or dtype not in ("float32", "float64", np.float32, np.float64):
+        if dtype not in ("float32", "float64", np.float32, np.float64, float):
             raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
         hidden_layers = tuple(functions[:hidden]), tuple(rates[:hidden])
         return cls(widths, *hidden_layers, loss, output, np.dtype(dtype))

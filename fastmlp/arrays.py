@@ -13,6 +13,7 @@ import numpy as np
 NATIVE_DTYPES = frozenset(
     map(np.dtype, ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"))
 )
+_NOT_REAL = complex, np.complexfloating, np.timedelta64  # though they count as Numbers
 
 
 def is_sparse(given: Any) -> bool:
@@ -29,7 +30,10 @@ def on_disk(array: Any) -> bool:
 
 def column_names(given: Any) -> tuple[str, ...] | None:
     """A pandas, Polars or Arrow table's column names."""
-    names = getattr(given, "column_names", None) or getattr(given, "columns", None)
+    kind = type(given)  # on a DataFrame itself, any column's name is an attribute
+    names = next(
+        (getattr(given, each) for each in ("column_names", "columns") if hasattr(kind, each)), None
+    )
     return None if names is None else tuple(map(str, names))
 
 
@@ -38,36 +42,54 @@ def place(name: str, index: Any) -> str:
 
 
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    if not array.ndim:
+        raise ValueError(f"{name} must be an array, not {type(array.item()).__name__}")
     # NumPy would parse "1.5" and turn None into NaN, so look at the types first.
     for kind in set(map(type, array.flat)):
-        if not issubclass(kind, (Number, np.bool_)) or issubclass(
-            kind, (complex, np.complexfloating)
-        ):
+        if not issubclass(kind, (Number, np.bool_)) or issubclass(kind, _NOT_REAL):
             index, value = next((i, v) for i, v in np.ndenumerate(array) if type(v) is kind)
             what = "text" if isinstance(value, (str, bytes)) else "a missing or non-real value"
             raise ValueError(f"{place(name, index)} is {what}, {value!r}; it must be a real number")
-    return array.astype(np.float64)
+    try:
+        return array.astype(np.float64)
+    except OverflowError:
+        raise ValueError(f"{name} holds an integer too large for float64") from None
+
+
+def _from_table(name: str, table: Any, columns: tuple[str, ...]) -> Any:
+    kinds = table.dtypes if hasattr(type(table), "dtypes") else table.schema.types
+    for column, kind in zip(columns, kinds, strict=True):
+        if str(kind).lower().startswith(("date", "time", "duration")):  # Polars would count days
+            raise ValueError(f"{name}'s column {column!r} holds {kind}; it must hold real numbers")
+    if len(set(kinds)) > 1 and all(getattr(kind, "kind", "O") in "biuf" for kind in kinds):
+        return table.to_numpy(np.float64, na_value=np.nan)  # pandas would make these objects
+    return table
 
 
 def real_array(name: str, given: Any) -> np.ndarray:
     """Real numbers, in a native dtype unless they lie on disk."""
     if type(given) is np.ndarray and given.dtype in NATIVE_DTYPES:
         return given
-    if hasattr(given, "detach"):  # a PyTorch tensor; NumPy has no bfloat16
+    if hasattr(type(given), "detach"):  # a PyTorch tensor; NumPy has no bfloat16
         given = given.detach()
         given = (given.float() if str(given.dtype) == "torch.bfloat16" else given).numpy()
-    if hasattr(given, "mask") and isinstance(given, np.ndarray) and np.any(given.mask):  # type: ignore[attr-defined]
+    elif is_sparse(given):
+        given = given.toarray()
+    elif columns := column_names(given):
+        given = _from_table(name, given, columns)
+    elif isinstance(given, (list, tuple)) and any(
+        hasattr(kind, "mask") for kind in set(map(type, given))
+    ):
+        given = np.ma.array(given)
+    if isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False)):
         index = np.argwhere(np.ma.getmaskarray(given))[0]
         raise ValueError(f"{place(name, index)} is masked; fill or drop masked values")
-    if is_sparse(given):
-        given = given.toarray()
-    if hasattr(given, "select_dtypes") and all(dtype.kind in "biuf" for dtype in given.dtypes):
-        mixed = len(set(given.dtypes)) > 1  # pandas would make these objects
-        given = given.to_numpy(np.float64, na_value=np.nan) if mixed else given
     try:
         array = np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    except TypeError as error:  # an Arrow table whose columns have no common type
+        raise ValueError(f"{name} must hold real numbers: {error}") from None
     kind = array.dtype.kind
     if kind == "O":
         return _from_objects(name, array)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Checkpoint:
 
     def resume(self) -> tuple[History, Snapshot | None] | None:
         """Load the run in the file, unless there is none or this model has already finished it."""
+        if self.cluster.rank == 0 and not Path(self.path).resolve().parent.is_dir():
+            raise FileNotFoundError(f"there is no folder for the checkpoint {self.path}")
         present = self.cluster.rank == 0 and os.path.exists(self.path)
         saved = self.cluster.gather(storage.read(self.path) if present else None)[0]
         if saved is None:

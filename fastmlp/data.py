@@ -136,13 +136,8 @@ class Data:
         shard: bool = False,
     ) -> Data:
         inputs = read_inputs(X, architecture, shard)
-        if not len(inputs):
-            return cls(
-                inputs,
-                *_read_targets(
-                    np.empty((0, architecture.target_width)) if len(y) == 0 else y, 0, architecture
-                )[:1],
-            )
+        if not len(inputs) and not np.size(y):  # an empty y may have any shape
+            return cls(inputs, np.empty((0, architecture.target_width)))
         targets, labelled = _read_targets(y, len(inputs), architecture)
         if sample_weight is None:
             return cls(inputs, targets, None, labelled)

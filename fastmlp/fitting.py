@@ -9,7 +9,6 @@ from typing import Any
 
 from . import state
 from .architecture import integer_in, real_in
-from .arrays import is_sparse
 from .classes import class_counts, class_table, class_weighted
 from .cluster import Cluster
 from .data import Data
@@ -144,7 +143,9 @@ class Fit:
         )
 
     def _chunks(self, source: Any, sample_weight: Any, dice: Dice) -> ChunkFeed:
-        if hasattr(source, "shape") or is_sparse(source) or not isinstance(source, Iterable):
+        first = source[0] if isinstance(source, list) and source else None
+        numbers = isinstance(first, (list, tuple)) and any(isinstance(each, Real) for each in first)
+        if numbers or hasattr(source, "shape") or not isinstance(source, Iterable):
             raise ValueError("y is missing; only a source of (X, y) chunks goes without it")
         passes = self.epochs + self._needs_scaling()
         if isinstance(source, Iterator) and passes > 1:

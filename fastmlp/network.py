@@ -167,7 +167,7 @@ class MLP:
         comm: Any = None,
     ) -> History:
         """Train for `epochs` more epochs, on arrays or on a re-iterable source of (X, y) chunks."""
-        cluster = Cluster() if comm is None else MpiCluster(comm)
+        cluster = Cluster() if comm is None or comm.Get_size() == 1 else MpiCluster(comm)
         options = shuffle, patience, min_delta, callback, progress, checkpoint
         with self._learner.lock, cluster.together():
             fit = Fit(
@@ -240,9 +240,9 @@ class MLP:
     def hidden(self, X: Any, layer: int = -1) -> np.ndarray:
         """The outputs of one hidden layer, by default the last."""
         count = len(self.layers) - 2
-        if integer_in("layer", layer, -count) >= count:
-            raise ValueError(f"there is no hidden layer {layer}: the network has {count}")
-        return self._learner.forward(X, int(layer) % count)
+        if not count:
+            raise ValueError("the network has no hidden layer")
+        return self._learner.forward(X, integer_in("layer", layer, -count, count - 1) % count)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """The mean "loss", with "accuracy" for classes or "rmse" for values."""
@@ -279,6 +279,9 @@ class MLP:
         """Write one safetensors file, atomically. `fastmlp.load` opens it."""
         from . import storage
 
+        names = [formula.name for formula in set(self._learner.architecture.custom_formulas)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"a file knows formulas by name, so give them distinct ones: {names}")
         storage.write(path, state.capture(self._learner))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -131,7 +131,7 @@ BAD_DATA = [
     (
         pd.DataFrame(X).assign(when=pd.Timestamp(0)).iloc[:, 1:],
         Y,
-        "X[0, 5] is a missing or non-real",
+        "X's column 'when' holds datetime",
     ),
     (scipy.sparse.csr_array(changed(X, (8, 3), np.inf)), Y, "X[8, 3] is inf"),
     (
@@ -139,6 +139,10 @@ BAD_DATA = [
         Y,
         "malformed",
     ),
+    (pl.DataFrame(X).with_columns(column_5=pl.date(2020, 1, 1)), Y, "column 'column_5' holds Date"),
+    (list(np.ma.masked_equal(X, X[6, 1])), Y, "X[6, 1] is masked"),
+    ([[10**400] * 6], Y, "too large for float64"),
+    ({"a": 1}, Y, "X must be an array, not dict"),
     ([[1, 2], [3]], Y, "not a rectangular"),
     (X[:, :5], Y, "X has 5 columns, but the network takes 6"),
     (X[0], Y, "X must be 2-D"),
@@ -200,14 +204,14 @@ def test_bad_targets_and_weights(backend, loss, y, weights, message):
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_columns_must_be_those_at_fit(frame):
-    table = frame(dict(zip("abcdef", X.T, strict=True)))
+    table = frame(dict(zip([*"abcde", "detach"], X.T, strict=True)))
     net = MLP("6-3")
     net.fit(table, Y, 1)
     net = copy.deepcopy(net)
     np.testing.assert_array_equal(net.predict(table), net.predict(X))
     with pytest.raises(ValueError, match="the order must be"):
-        net.predict(table[list("bacdef")])
-    with pytest.raises(ValueError, match=r"missing \['f'\], unexpected \['z'\]"):
+        net.predict(table[[*"bacde", "detach"]])
+    with pytest.raises(ValueError, match=r"missing \['detach'\], unexpected \['z'\]"):
         net.fit(frame(dict(zip("abcdez", X.T, strict=True))), Y)
 
 
@@ -236,6 +240,8 @@ def test_columns_must_be_those_at_fit(frame):
         (lambda: SGD(nesterov=True), "needs a momentum"),
         (lambda: CosineDecay(5, warmup=5), "epochs must be"),
         (lambda: losses.quantile(q=2), "q must be"),
+        (lambda: MLP("6-3").fit(X.tolist()), "y is missing"),
+        (lambda: MLP("6-3").hidden(X), "no hidden layer"),
         (lambda: MLP("6-3").fit(X, Y, batch_size=0), "batch_size must be"),
         (lambda: MLP("6-3").fit(X, Y, patience=3), "needs validation"),
         (lambda: MLP("6-3").fit(X, Y, validation=0.001), "validation holds no rows"),

@@ -226,3 +226,10 @@ def test_what_cannot_fit_in_memory_is_refused_before_allocation(tmp_path):
                 print(error)
     """
     assert run_python(code, tmp_path / "huge", timeout=30).count("GiB, and there are") == 3
+
+
+def test_formulas_that_share_a_name_are_not_saved(tmp_path):
+    first, second = (fastmlp.activation(lambda x, m, k=k: k * x) for k in (2, 3))
+    first.slope, second.slope = lambda x, y, m: 2, lambda x, y, m: 3
+    with pytest.raises(ValueError, match="distinct"):
+        MLP("2-2-2-2", [first, second]).save(tmp_path / "model")

@@ -80,6 +80,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _encode(self, y: Any, first: bool, incremental: bool) -> tuple[np.ndarray, Any]:
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
+        if isinstance(self.class_weight, list) and y.ndim == 1:
+            raise ValueError("class_weight may be a list only for multilabel y")
         if not incremental:
             if first:
                 self._learn_classes(y)

@@ -45,7 +45,7 @@ CALLS = [
     "edit",
     "bad",
 ]
-widths = st.integers(1, 140) | st.sampled_from([1, 2, 15, 16, 17, 63, 64, 65])
+widths = st.integers(1, 140) | st.sampled_from([1, 2, 3, 15, 16, 17, 63, 64, 65])
 
 
 @st.composite

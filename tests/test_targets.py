@@ -20,7 +20,7 @@ def test_narrower_vectors(native, cpu, target):
     assert f"backend {native}: available, target {target}\n" in run(
         [sys.executable, "-m", "fastmlp", "info"], **forced
     )
-    run(SHARED_BODY, FASTMLP_TEST_BACKENDS=native, **forced)
+    run([*SHARED_BODY, "tests/test_fuzz.py"], FASTMLP_TEST_BACKENDS=native, **forced)
 
 
 @x86

@@ -178,7 +178,7 @@ def gradient_product(
     # The fan-in fills the lanes better, so compute the transpose. Its spare rows stay zero.
     sideways = program.arena.matrix(fan_out, fan_in)
     _sum_over_batch(program, deltas, values, sideways, batch, fan_out, fan_in)
-    upright = target if isinstance(target, Matrix) else program.scratch("strip", fan_in, fan_out)
+    upright = target if isinstance(target, Matrix) else program.strip(fan_out, fan_in)
     program.transpose(sideways, upright, rows=fan_out, columns=fan_in)
     program.block_ops += [] if isinstance(target, Matrix) else [target(0, fan_out)]
 

@@ -147,6 +147,6 @@ class Program:
     def transpose(self, source: Matrix, target: Matrix, **extent: int) -> Matrix:
         return self.rearrange(self.arena.kernel("transpose"), source, target, **extent)
 
-    def strip(self, columns: int) -> Matrix:
+    def strip(self, columns: int, rows: int = 0) -> Matrix:
         """Where a product with no c leaves each strip for its finish."""
-        return self.scratch("strip", 8, columns)
+        return self.scratch("strip", max(rows, 8), columns)  # 8 is the tallest tile

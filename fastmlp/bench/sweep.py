@@ -78,14 +78,11 @@ def plot(
         for name, marker in zip(
             dict.fromkeys(each["backend"] for each in records), "so+^v", strict=False
         ):
-            own = [each for each in records if each["backend"] == name]
-            ax.plot(
-                [each["batch"] for each in own],
-                [(each.get(key) or float("nan")) / unit for each in own],
-                marker=marker,
-                label=name,
-            )
-        ax.set(xscale="log", yscale="log", xlabel="batch size", ylabel=label)
+            own = [each for each in records if each["backend"] == name and each.get(key)]
+            points = [each["batch"] for each in own], [each[key] / unit for each in own]
+            ax.plot(*points, marker=marker, label=name)
+        scale = "log" if any(each.get(key) for each in records) else "linear"
+        ax.set(xscale=scale, yscale=scale, xlabel="batch size", ylabel=label)
         ax.grid(alpha=0.3)
     figure.axes[0].legend()
     figure.suptitle(title, parse_math=False)

@@ -213,4 +213,6 @@ class NativeEngine(Engine):
         task = Task(
             "train", _bucket(batch_size), self.dtype, self.dtype, dropout=True, many_steps=True
         )
-        return self.make_plan(task, dry=True).arena.size
+        plan = self.make_plan(task, dry=True)
+        # A step that is cut into calls also holds their summed gradient, and the update's copy.
+        return plan.arena.size + 2 * self.model.planes[0].nbytes * (plan.rows_per_call < batch_size)

@@ -7,7 +7,8 @@ import numpy as np
 
 from .architecture import Architecture, real_in
 from .arrays import real_array
-from .data import NON_NEGATIVE, Data, check_values
+from .data import Data, check_values
+from .formulas.losses import NON_NEGATIVE
 from .formulas.outputs import softmax
 
 

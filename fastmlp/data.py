@@ -7,7 +7,6 @@ gather each batch, which costs no extra pass; `Data.explain` then names the culp
 from __future__ import annotations
 
 import hashlib
-import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -17,12 +16,12 @@ import numpy as np
 from .architecture import Architecture
 from .arrays import NATIVE_DTYPES, SparseRows, in_native_dtype, is_sparse, place, real_array
 from .errors import OutOfRange
+from .formulas.losses import NON_NEGATIVE
 from .formulas.objective import ANY_REAL, Range
 from .formulas.outputs import softmax
 
 WINDOW_BYTES = 1 << 22  # the most that one pass over the data holds at a time
 SAMPLED_ROWS = 1024
-NON_NEGATIVE = (0.0, math.inf)
 
 
 def windows(rows: int, columns: int) -> Iterator[slice]:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .arrays import SparseRows
-from .data import NON_NEGATIVE, Data, finite_range, target_range, windows
+from .data import Data, finite_range, target_range, windows
 from .engine import Engine, Gradients, Order, Sums, selection
 from .errors import DivergenceError, OutOfRange
 from .formulas import updates
 from .formulas.dropout import dropout_mask
+from .formulas.losses import NON_NEGATIVE
 from .formulas.objective import ANY_REAL, Range
 from .formulas.outputs import pull_back
 from .formulas.shuffle import domain_bits, permute

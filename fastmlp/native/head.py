@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data import NON_NEGATIVE, target_range
+from ..data import target_range
 from ..formulas import bodies
 from ..formulas.activations import identity
+from ..formulas.losses import NON_NEGATIVE
 from ..formulas.objective import ANY_REAL, Range
 from ..model import Affine, Model
 from .cost import Task

@@ -265,10 +265,6 @@ class Emitter:
     def when(self, condition: Value) -> AbstractContextManager[Any]:
         return self.builder.if_then(condition.raw)
 
-    def either(self, condition: Value) -> AbstractContextManager[Any]:
-        """`with k.either(c) as (then, otherwise)`, and then a `with` block for each."""
-        return self.builder.if_else(condition.raw)
-
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """`for _ in k.repeat(c)` emits a while loop. LLVM is told not to unroll it."""
         builder = self.builder

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fastmlp.backends import BACKENDS
 from fastmlp.bench import calls, sweep
 from fastmlp.bench.measure import fit_memory, fresh_process
 from fastmlp.bench.workload import Workload
+from fastmlp.engines.backends import BACKENDS
 
 from .contenders import named, race
 from .effort import Effort

@@ -4,8 +4,8 @@ from typing import Any
 
 import pytest
 
+from fastmlp.base.machine import default_threads
 from fastmlp.bench.peak import peak_flops
-from fastmlp.machine import default_threads
 
 from .contenders import PEERS, fastest
 from .tables import standard_table

@@ -4,11 +4,11 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from fastmlp.backends import BACKENDS
+from fastmlp.base.machine import usable_cores
 from fastmlp.bench.calls import Call
 from fastmlp.bench.measure import Timing, fresh_process, time_call
 from fastmlp.bench.workload import Workload
-from fastmlp.machine import usable_cores
+from fastmlp.engines.backends import BACKENDS
 
 PEERS = ("jax", "torch", "sklearn")
 

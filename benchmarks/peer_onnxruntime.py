@@ -2,10 +2,10 @@
 
 import onnxruntime
 
+from fastmlp.base.machine import usable_cores
 from fastmlp.bench.calls import Call, network, repeated
 from fastmlp.bench.workload import Workload
 from fastmlp.interop.onnx import to_onnx
-from fastmlp.machine import usable_cores
 
 
 def predict(workload: Workload) -> Call:

@@ -21,8 +21,8 @@ from statsmodels import datasets as surveys
 import fastmlp
 from examples import diamonds as recipe
 from examples import fashion_mnist
-from fastmlp import backends
 from fastmlp.bench.measure import fresh_process, time_in_turns
+from fastmlp.engines import backends
 
 from .contenders import core_counts
 from .effort import Effort

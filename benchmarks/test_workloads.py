@@ -4,8 +4,8 @@ from typing import Any
 
 import pytest
 
-from fastmlp.backends import BACKENDS
 from fastmlp.bench.measure import Timing, fresh_process
+from fastmlp.engines.backends import BACKENDS
 
 from .contenders import PEERS, core_counts, prepare
 from .workloads import STANDARD

@@ -3,13 +3,14 @@
 from statistics import geometric_mean
 from typing import Any
 
-from fastmlp import SGD, AdamW, backends, losses
+from fastmlp import SGD, AdamW, losses
+from fastmlp.base.machine import default_threads
 from fastmlp.bench import calls
 from fastmlp.bench.measure import fresh_process, time_in_turns
 from fastmlp.bench.peak import peak_flops
 from fastmlp.bench.workload import Workload
+from fastmlp.engines import backends
 from fastmlp.formulas.activations import ACTIVATIONS
-from fastmlp.machine import default_threads
 
 from .contenders import PEERS, fastest, named, race, time_all
 from .effort import Effort

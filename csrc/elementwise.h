@@ -51,7 +51,9 @@ INLINE void head(Head op, Worker *worker, int64_t rows, formula *compute, int re
         }
         lanes weight = op.weights ? load((real *)op.weights + row) : splat(1), row_loss = splat(0);
         weight = choose((lanes){IOTA} < (real)(rows - row), weight, splat(0));
-        lanes factor = weight * (real)op.factor;
+        lanes row_factor = op.factors ? load((real *)op.factors + row) : splat(1);
+        weight = choose(row_factor > 0, weight, splat(0));
+        lanes factor = weight * row_factor * (real)op.factor;
         for (int64_t column = 0; column < op.columns; column++) {
             real *place = (real *)op.results + column * op.stride + row;
             read_column(&op, &in, row, column);

@@ -8,7 +8,7 @@ from cffi import FFI
 
 GENERATED = Path("build/generated")
 runpy.run_path("csrc/generate.py")["write_headers"](GENERATED)
-DIGEST = runpy.run_path("fastmlp/native/digest.py")["source_digest"]()
+DIGEST = runpy.run_path("fastmlp/engines/emit/digest.py")["source_digest"]()
 
 ffi = FFI()
 ffi.cdef("""

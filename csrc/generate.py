@@ -12,7 +12,12 @@ sys.modules["definitions"] = types.ModuleType("definitions")
 sys.modules["definitions"].__path__ = [str(Path(__file__).parents[1] / "fastmlp")]
 bodies, shuffle, updates, records = (
     importlib.import_module(f"definitions.{name}")
-    for name in ("formulas.bodies", "formulas.shuffle", "formulas.updates", "native.records")
+    for name in (
+        "formulas.bodies",
+        "formulas.shuffle",
+        "formulas.updates",
+        "engines.kernels.records",
+    )
 )
 
 NOTICE = "/* Written by csrc/generate.py. */\n"

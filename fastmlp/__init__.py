@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import BackendError, DivergenceError
+from .base.errors import BackendError, DivergenceError
 from .formulas import activations, losses
 from .formulas.activations import activation
 from .formulas.functions import Math
+from .formulas.gradient_check import check_gradient
 from .formulas.lanes import Lanes
 from .formulas.objective import loss
-from .gradient_check import check_gradient
-from .history import History
-from .network import MLP, load
-from .optimizers import SGD, Adam, AdamW
+from .mlp import MLP, load
+from .model.optimizers import SGD, Adam, AdamW
+from .model.schedules import CosineDecay, ExponentialDecay, ReduceOnPlateau, StepDecay
 from .perceptron import Perceptron
-from .schedules import CosineDecay, ExponentialDecay, ReduceOnPlateau, StepDecay
+from .training.history import History
 
 if TYPE_CHECKING:
     from .estimators import MLPClassifier as MLPClassifier

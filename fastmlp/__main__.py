@@ -6,12 +6,12 @@ import importlib.util
 import json
 from pathlib import Path
 
-from . import backends
-from .architecture import integer_in
+from .base.checks import integer_in
+from .base.errors import BackendError
 from .bench import calls, sweep
 from .bench.measure import describe_machine, fresh_process
 from .bench.workload import Workload
-from .errors import BackendError
+from .engines import backends
 from .formulas.activations import ACTIVATIONS
 from .formulas.losses import LOSSES
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .architecture import integer_in
-from .arrays import place, real_array
-from .formulas.formula import look_up
-from .network import MLP
-from .optimizers import SGD
+from .base.checks import integer_in, look_up
+from .data.arrays import place, real_array
+from .mlp import MLP
+from .model.optimizers import SGD
 
 OFF_VALUES = {"heaviside": 0, "signum": -1}
 

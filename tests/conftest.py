@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fastmlp import backends
+from fastmlp.engines import backends
 
 from .helpers import BACKENDS, NATIVE_BACKENDS
 

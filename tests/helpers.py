@@ -10,8 +10,9 @@ from unittest import mock
 
 import numpy as np
 
-from fastmlp import machine
-from fastmlp.native import cost, engine, program
+from fastmlp.base import buffers
+from fastmlp.engines import native_engine as engine
+from fastmlp.engines.plan import cost, program
 
 ROOT = Path(__file__).parents[1]
 BACKENDS = os.environ.get("FASTMLP_TEST_BACKENDS", "numba,c,numpy").split(",")
@@ -78,7 +79,7 @@ def forced_split(groups, members, block=None):
 def guarded_zeros(count, dtype, at_end=True):
     """An array that touches a page which may be neither read nor written."""
     size = count * np.dtype(dtype).itemsize
-    inside = machine.round_up(size, mmap.PAGESIZE)
+    inside = buffers.round_up(size, mmap.PAGESIZE)
     pages = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
     for offset in (0, mmap.PAGESIZE + inside):
         assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + offset), mmap.PAGESIZE, 0) == 0
@@ -95,7 +96,7 @@ def guard_pages(at_end):
         return guarded_zeros(count, dtype, at_end)
 
     with (
-        mock.patch.object(machine, "aligned_zeros", allocate),
+        mock.patch.object(buffers, "aligned_zeros", allocate),
         mock.patch.object(program, "PAGE_BYTES", 0),
     ):
         yield

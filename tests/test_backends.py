@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fastmlp import MLP, machine
+from fastmlp import MLP
 
 from .helpers import ROOT, python_command, run, run_python
 
@@ -82,7 +82,7 @@ def test_an_edited_formula_never_runs_stale(own_copy, tmp_path):
 
 def test_no_writable_cache(warm, own_copy, tmp_path):
     (
-        blocked := own_copy / "numba_backend" / "__pycache__"
+        blocked := own_copy / "engines" / "emit" / "__pycache__"
     ).touch()  # a file, where folders are wanted
     assert fit(blocked / "cache", cwd=tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked) == (
         warm[1],
@@ -93,7 +93,7 @@ def test_no_writable_cache(warm, own_copy, tmp_path):
 def test_new_shapes_and_memory_orders_compile_nothing():
     code = """
         import numpy as np, fastmlp
-        from fastmlp import backends
+        from fastmlp.engines import backends
         def fit(layers, X, batch):
             fastmlp.MLP(layers, threads=1).fit(X, np.arange(len(X)) % 2, 1, batch)
         for width in range(1, 100):
@@ -131,25 +131,3 @@ def test_auto_falls_to_c_and_then_numpy(c_backend):
     disabled = run_python(code, NUMBA_DISABLE_JIT=1)
     assert disabled.startswith("c ")
     assert "NUMBA_DISABLE_JIT" in disabled
-
-
-@pytest.mark.parametrize(
-    ("files", "environment", "expected"),
-    [
-        ({"cpu.max": "max 100000"}, {}, 16),
-        ({"cpu.max": "250000 100000"}, {}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, {}, 16),
-        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, {}, 4),
-        ({}, {"OMP_NUM_THREADS": "5,2"}, 5),
-        ({}, {"OMP_NUM_THREADS": "", "NUMBA_NUM_THREADS": "2"}, 2),
-    ],
-)
-def test_the_default_thread_count(tmp_path, monkeypatch, files, environment, expected):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
-    monkeypatch.setattr(machine, "_quota_cores", machine._quota_cores.__wrapped__)
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16), raising=False)
-    monkeypatch.setattr("os.environ", environment)
-    assert machine.default_threads() == expected

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 from benchmarks.scaling import mpi_command
 from fastmlp import MLPClassifier
-from fastmlp.cluster import rows_before
+from fastmlp.training.cluster import rows_before
 
 from .helpers import blobs, run
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastmlp import MLP, SGD, Adam, BackendError, backends, losses
+from fastmlp import MLP, SGD, Adam, BackendError, losses
+from fastmlp.engines import backends
+from fastmlp.engines.plan import plan
 from fastmlp.formulas.activations import ACTIVATIONS
 from fastmlp.formulas.losses import LOSSES
-from fastmlp.native import plan
 
 from .helpers import BACKENDS, assert_close, assert_same_bits, blobs, forced_split, targets_for
 

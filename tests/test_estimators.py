@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastmlp
 from fastmlp import MLPClassifier, MLPRegressor
-from fastmlp.machine import default_threads, usable_cores
+from fastmlp.base.machine import default_threads, usable_cores
 
 from .helpers import assert_close, blobs, run_python
 

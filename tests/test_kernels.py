@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from fastmlp import MLP, backends
-from fastmlp.feeds import Dice
-from fastmlp.machine import round_up
-from fastmlp.native.records import KERNEL_TYPE, Product, Rearrange, Worker
+from fastmlp import MLP
+from fastmlp.base.buffers import round_up
+from fastmlp.engines import backends
+from fastmlp.engines.kernels.records import KERNEL_TYPE, Product, Rearrange, Worker
+from fastmlp.training.feeds import Dice
 
 DTYPES = [np.dtype("f4"), np.dtype("f8")]
 

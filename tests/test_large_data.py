@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse
 import torch
 
-from fastmlp import MLP, SGD, Adam, feeds
+from fastmlp import MLP, SGD, Adam
+from fastmlp.training import feeds
 
 from .helpers import assert_close, assert_same_bits, blobs, run_python
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from fastmlp import MLP
 from fastmlp.bench.calls import network
 from fastmlp.bench.measure import fit_memory, fresh_process
 from fastmlp.bench.workload import Workload
-from fastmlp.native.cost import Task
-from fastmlp.native.records import BARRIER, Product, Update
+from fastmlp.engines.kernels.records import BARRIER, Product, Update
+from fastmlp.engines.plan.cost import Task
 
 UPDATE_WORK = 24  # multiply-adds that take as long as one parameter's update
 
@@ -82,9 +83,20 @@ def test_memory_predicts_the_measured_peak(backend, workload):
 
 
 def test_the_array_record_matches_numpy():
-    from fastmlp.native.records import Array
+    from fastmlp.engines.kernels.records import Array
 
     array = np.zeros((5, 7))[::-1, ::2]
     record = Array.from_address(id(array))
     assert (record.data, record.dimensions) == (array.ctypes.data, 2)
     assert tuple((ctypes.c_ssize_t * 2).from_address(record.strides)) == array.strides
+
+
+def test_fit_neither_copies_x_nor_allocates_in_a_step(native):
+    X, y = np.zeros((20_000, 400), "u1"), np.zeros(20_000, int)
+    net = MLP("400-8-2", backend=native)
+    net.fit(X, y, 1, 4)
+    tracemalloc.start()
+    net.fit(X, y, 1, 4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(X) + 2 * net._learner.model.planes.nbytes  # the order, and a snapshot

@@ -10,7 +10,8 @@ import pytest
 import safetensors.numpy
 
 import fastmlp
-from fastmlp import MLP, SGD, AdamW, ReduceOnPlateau, losses, storage
+from fastmlp import MLP, SGD, AdamW, ReduceOnPlateau, losses
+from fastmlp.storage import file as storage
 
 from .helpers import ROOT, assert_close, assert_same_bits, blobs, python_command, run_python
 from .user_formulas import log_cosh, softsign
@@ -167,7 +168,7 @@ def checkpointed(path, backend, callback=None):
 def test_a_killed_run_resumes_to_the_same_result(backend, tmp_path):
     code = """
         import os, sys, threading
-        from fastmlp import checkpoint
+        from fastmlp.storage import checkpoint
         from tests.test_storage import checkpointed
         checkpoint.SAVING_SHARE = 1
         def die_soon(history):

@@ -31,7 +31,8 @@ def test_numba_emits_full_vectors(tmp_path, cpu, register):
     code = """
         import functools
         from fastmlp.formulas import activations, bodies
-        from fastmlp.numba_backend import elementwise, jit, products
+        from fastmlp.engines.kernels import elementwise, products
+        from fastmlp.engines.emit import jit
         target = jit.target()
         tile = {"vectors": 2, "heights": (4,), "bf16": False}
         tape = bodies.activate(activations.tanh, "train").trace(32)

@@ -1,12 +1,10 @@
 import copy
-import tracemalloc
 
 import numpy as np
 import pytest
 
-from fastmlp import MLP, SGD, Adam, DivergenceError, losses, progress_bar
-from fastmlp.data import Data
-from fastmlp.feeds import Dice, held_out
+from fastmlp import MLP, SGD, Adam, DivergenceError, losses
+from fastmlp.training import progress_bar
 
 from .helpers import assert_close, assert_same_bits, blobs, forced_split
 
@@ -77,31 +75,6 @@ def test_a_callback_sees_each_epoch_and_can_stop():
     assert_same_bits(watched, plain)
 
 
-def test_standardize_uses_training_rows_and_returns_user_units(backend):
-    random = np.random.default_rng(0)
-    X = random.standard_normal((200, 3)) * [1e-3, 100, 0] + [5, 1.7e9, 0.1]
-    y = 1e4 + 300 * random.standard_normal((200, 2))
-    scaled, by_hand = (
-        MLP("3-8-2", loss="mse", standardize=flag, backend=backend) for flag in (True, False)
-    )
-    learner = scaled._learner
-    kept = ~held_out(Data(X, y), learner.architecture, 0.25, Dice(learner.engine, 0))
-    deviations = np.where([True, True, False], X[kept].std(axis=0), 1)
-    Xs, ys = (
-        (X - X[kept].mean(axis=0)) / deviations,
-        (y - y[kept].mean(axis=0)) / y[kept].std(axis=0),
-    )
-    assert_close(
-        scaled.fit(X, y, 3, 32, 0.25).val_loss, by_hand.fit(Xs, ys, 3, 32, 0.25).val_loss, 1e-5
-    )
-    assert_close(
-        scaled.predict(X), by_hand.predict(Xs) * y[kept].std(axis=0) + y[kept].mean(axis=0), 1e-6
-    )
-    assert scaled.evaluate(X, y)["rmse"] == pytest.approx(
-        np.sqrt(np.mean((scaled.predict(X) - y) ** 2))
-    )
-
-
 @pytest.mark.parametrize(
     ("loss", "outputs", "expected"),
     [
@@ -116,33 +89,6 @@ def test_losses_find_their_statistic(backend, loss, outputs, expected):
     net = MLP([1, outputs], loss=loss, optimizer=Adam(0.01), standardize=True, backend=backend)
     net.fit(np.zeros((500, 1)), y, 800, 500)
     np.testing.assert_allclose(net.predict([[0]])[0], expected(y), rtol=0.02)
-
-
-def test_sample_weights_count_as_repeats(backend):
-    X, y = blobs(50)
-    counts = np.arange(50) % 4
-    weighted, repeated = (MLP("6-9-3", dtype="float64", backend=backend) for _ in range(2))
-    losses = weighted.fit(X, y, 3, sample_weight=counts).loss
-    assert_close(losses, repeated.fit(X.repeat(counts, 0), y.repeat(counts), 3).loss, 1e-12)
-
-
-@pytest.mark.parametrize("split", [(1, 1), (2, 1), (1, 2)], ids=str)
-def test_a_batch_that_weighs_nothing_is_skipped(backend, split):
-    X, y = blobs(60)
-    kept = np.arange(60) // 20 != 1
-    with forced_split(*split):
-        weighted, without = (MLP("6-40-3", backend=backend) for _ in range(2))
-        losses = weighted.fit(X, y, 2, 20, sample_weight=kept, shuffle=False).loss
-        assert losses == without.fit(X[kept], y[kept], 2, 20, shuffle=False).loss
-    assert_same_bits(weighted, without)
-
-
-def test_balanced_class_weights():
-    X, y = blobs()
-    balanced, by_hand = MLP("6-3"), MLP("6-3")
-    balanced.fit(X, y, 2, class_weight="balanced")
-    by_hand.fit(X, y, 2, sample_weight=(200 / (3 * np.bincount(y)))[y])
-    assert_same_bits(balanced, by_hand)
 
 
 def test_dropout_masks(backend):
@@ -233,17 +179,6 @@ def test_a_finite_loss_with_an_overflowing_gradient(backend):
     with pytest.raises(DivergenceError):
         net.step([[1e30]], [0])
     assert np.isfinite(net._learner.model.planes).all()
-
-
-def test_fit_neither_copies_x_nor_allocates_in_a_step(native):
-    X, y = np.zeros((20_000, 400), "u1"), np.zeros(20_000, int)
-    net = MLP("400-8-2", backend=native)
-    net.fit(X, y, 1, 4)
-    tracemalloc.start()
-    net.fit(X, y, 1, 4)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * len(X) + 2 * net._learner.model.planes.nbytes  # the order, and a snapshot
 
 
 def test_the_progress_bar_shows_only_when_long_and_watched(capsys, monkeypatch):

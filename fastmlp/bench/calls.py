@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..network import MLP
+from ..mlp import MLP
 from .workload import Workload
 
 Call = tuple[Callable[[], Any], int]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import __version__
-from ..machine import default_threads
+from ..base.machine import default_threads
 from .calls import Call, network
 from .workload import Workload
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..numba_backend import jit
-from ..numba_backend.ir import Emitter, Value, Variable
+from ..engines.emit import jit
+from ..engines.emit.llvm import Emitter, Value, Variable
 
 CHAINS = 12  # enough to hide the latency on two pipes, and few enough for 16 registers
 ROUNDS = 10_000_000

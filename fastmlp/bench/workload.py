@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..architecture import parse_layers
+from ..model.architecture import parse_layers
 
 EPOCH_ROWS = 20_000
 RUN_FLOPS = 2e10  # of one timed call: about 0.1 s on a fast core

@@ -17,21 +17,22 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from ..architecture import Architecture
-from ..arrays import real_array
-from ..backends import BACKENDS
-from ..cluster import Cluster
-from ..data import Data
-from ..engine import Sums
-from ..errors import DivergenceError, OutOfRange
+from ..base.errors import DivergenceError, OutOfRange
+from ..data.arrays import real_array
+from ..data.dataset import Data
+from ..engines.backends import BACKENDS
+from ..engines.engine import Sums
 from ..formulas.activations import ACTIVATIONS, Activation
 from ..formulas.objective import Loss
-from ..learner import Learner
-from ..model import Layout
-from ..network import MLP
-from ..scaling import measure_scaling
+from ..mlp import MLP
+from ..model.architecture import Architecture
+from ..model.parameters import Layout
+from ..training.cluster import Cluster
+from ..training.learner import Learner
+from ..training.scaling import measure_scaling
 from .conversions import Conversions
 from .fitted import Fitted, layers_of
+from .onnx_hooks import OnnxHooks
 from .solvers import Epochs, ReshuffledFeed, Solver, run_lbfgs, use_solver
 
 INPUT_CHECKS: dict[str, Any] = {"accept_sparse": ["csr", "csc"], "dtype": (np.float64, np.float32)}
@@ -52,7 +53,7 @@ def has_stochastic_solver(estimator: Any) -> bool:
     return True
 
 
-class BaseMLP(Conversions, BaseEstimator):
+class BaseMLP(Conversions, OnnxHooks, BaseEstimator):
     coefs_: list[Any]
     intercepts_: list[Any]
 

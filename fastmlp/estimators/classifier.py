@@ -13,8 +13,8 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from ..arrays import real_array
-from ..data import Data
+from ..data.arrays import real_array
+from ..data.dataset import Data
 from ..formulas import losses
 from ..formulas.objective import Loss
 from .base import BaseMLP, constraints_of, has_stochastic_solver

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from sklearn.utils.validation import check_is_fitted
 
-from ..network import MLP
-from ..optimizers import Adam
+from ..mlp import MLP
+from ..model.optimizers import Adam
 
 SKLEARN_ACTIVATIONS = ("identity", "logistic", "tanh", "relu")
 
@@ -55,18 +55,6 @@ class Conversions:
         estimator._learner()
         estimator._publish()
         return estimator
-
-    def onnx_parser(self: Any) -> Any:
-        """skl2onnx calls this just after it declares our operator, which we turn into its own."""
-        twin = self.to_sklearn()
-        if twin.out_activation_ == "exp":
-            raise ValueError("skl2onnx has no Poisson output; use fastmlp.interop.onnx.to_onnx")
-
-        def parser(scope: Any, inputs: Any) -> None:
-            operator = list(scope.operators.values())[-1]
-            operator.type, operator.raw_operator = f"Sklearn{type(twin).__name__}", twin
-
-        return parser
 
 
 def _copy_fitted(source: Any, target: Any) -> Any:

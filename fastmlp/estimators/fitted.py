@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import state
-from ..architecture import Architecture
-from ..arrays import real_array
-from ..learner import Learner, Recipe
-from ..live_list import checked_like
-from ..optimizers import Adam
+from ..data.arrays import real_array
+from ..data.live_list import checked_like
+from ..model.architecture import Architecture
+from ..model.optimizers import Adam
+from ..storage import state
+from ..training.learner import Learner, Recipe
 
 
 class Fitted:

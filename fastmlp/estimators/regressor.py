@@ -11,8 +11,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from ..data import Data
-from ..engine import Sums
+from ..data.dataset import Data
+from ..engines.engine import Sums
 from ..formulas import losses
 from ..formulas.objective import Loss
 from .base import BaseMLP, constraints_of, has_stochastic_solver

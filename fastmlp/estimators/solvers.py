@@ -12,15 +12,15 @@ import numpy as np
 import scipy.optimize
 from sklearn.exceptions import ConvergenceWarning
 
-from ..data import Data
-from ..engine import Sums
-from ..errors import DivergenceError
-from ..feeds import ArrayFeed, Piece
-from ..learner import Learner
-from ..machine import limit_blas
-from ..optimizers import Optimizer
-from ..scoring import loss_and_gradient
-from ..training import train
+from ..base.errors import DivergenceError
+from ..base.machine import limit_blas
+from ..data.dataset import Data
+from ..engines.engine import Sums
+from ..model.optimizers import Optimizer
+from ..training.feeds import ArrayFeed, Piece
+from ..training.learner import Learner
+from ..training.loop import train
+from ..training.scoring import loss_and_gradient
 
 if TYPE_CHECKING:
     from .base import BaseMLP

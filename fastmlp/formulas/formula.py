@@ -1,14 +1,13 @@
 """What activations and losses share: a function, its derivative and a name."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from .lanes import Operand
 
 Function = Callable[..., Operand]
-Named = TypeVar("Named")
 
 
 @dataclass(eq=False, repr=False)
@@ -45,9 +44,3 @@ class Formula:
 
     def __repr__(self) -> str:
         return self.name
-
-
-def look_up(what: str, name: object, table: Mapping[str, Named]) -> Named:
-    if not isinstance(name, str) or name not in table:
-        raise ValueError(f"unknown {what} {name!r}: choose from {', '.join(table)}")
-    return table[name]

@@ -12,8 +12,8 @@ from ..formulas.formula import Formula
 from ..formulas.functions import Math
 from ..formulas.lanes import Lanes
 from ..formulas.outputs import softmax
-from ..model import Affine
-from ..network import MLP
+from ..mlp import MLP
+from ..model.affine import Affine
 
 OPSET, IR_VERSION = 17, 8
 OPERATORS = {"add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "neg": "Neg", "abs": "Abs"}

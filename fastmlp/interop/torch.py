@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..network import MLP
+from ..mlp import MLP
 
 ACTIVATION_MODULES: dict[str, Any] = {
     "identity": nn.Identity,

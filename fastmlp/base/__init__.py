@@ -1,0 +1,1 @@
+"""What every layer uses: errors, argument checks, buffers, locks and the machine's limits."""

@@ -1,0 +1,1 @@
+"""The `Emitter`, and its two renderers: LLVM through Numba, and C text."""

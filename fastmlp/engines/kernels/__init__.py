@@ -1,0 +1,1 @@
+"""Each kernel, written once on an `Emitter`, and the records that it reads."""

@@ -1,0 +1,150 @@
+"""Kernels that move data: gather, scatter, transpose and pack. Contracts: native/records.py."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..emit.llvm import Emitter, Pointer, Value, Variable
+from .records import Array, Job, Move, Rearrange, Worker
+
+
+def array_data(k: Emitter, array: Value, dtype: Any) -> Pointer:
+    return k.pointer(k.field(Array, array, "data").load(), dtype)
+
+
+def row_at(k: Emitter, job: Any, position: Value) -> Value:
+    """The row of the data at a position in the job's order."""
+    row = Variable(position)
+    with k.when(job.order != 0):
+        row.value = (array_data(k, job.order, "i8") + position).load()
+    return row.value
+
+
+def _moved_array(k: Emitter, op: Any, dtype: Any) -> tuple[Pointer, Value, Value]:
+    """Its first column to move, and the bytes between rows and between columns."""
+    array = k.read(Array, k.pointer(op.array, "i8").load())
+    strides = k.pointer(array.strides, "i8")
+    row_bytes, column_bytes = strides.load(), (strides + (array.dimensions.to("i8") - 1)).load()
+    return (
+        k.pointer(array.data, dtype).skip(op.first_column * column_bytes),
+        row_bytes,
+        column_bytes,
+    )
+
+
+def _widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[int], None]) -> None:
+    """Run `emit(lanes)` with the widest vector that fits in a row."""
+    waiting = Variable(columns == columns)
+    for lanes in sorted({k.lanes, min(k.lanes, 4)}, reverse=True):
+        fits = waiting.value & contiguous & (columns >= lanes)
+        waiting.value &= ~fits
+        with k.when(fits):
+            emit(lanes)
+    with k.when(waiting.value):
+        emit(1)
+
+
+def _vectors(k: Emitter, columns: Value, lanes: int) -> Iterator[Value]:
+    """Where a row's vectors start. The last overlaps the one before, so none leaves the row."""
+    for column in k.range(0, columns, lanes):
+        yield k.minimum(column, columns - lanes)
+
+
+def _converted(k: Emitter, op: Any, x: Value, column: Value, scaled: bool) -> Value:
+    if scaled:
+        shift, scale = ((k.pointer(p, "f8") + column).load(x.lanes) for p in (op.shift, op.scale))
+        x = (x.to("f8") - shift) * scale
+    return x.to(k.dtype)
+
+
+def gather(
+    k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, source: str, scaled: bool
+) -> None:
+    op, state = k.read(Move, address), k.read(Worker, worker)
+    job = k.read(Job, state.job)
+    data, row_bytes, column_bytes = _moved_array(k, op, source)
+
+    def copy_rows(lanes: int) -> None:
+        low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
+        valid = Variable(low <= high)
+        for row in k.range(0, rows):
+            position = state.position + op.first_row + row
+            later = k.minimum(position + op.lookahead, job.end - 1)
+            now, soon = (data.skip(row_at(k, job, at) * row_bytes) for at in (position, later))
+            target = k.pointer(op.buffer) + row * op.stride
+            for column in _vectors(k, op.columns, lanes):
+                offset = column * (column_bytes if lanes == 1 else data.dtype.itemsize)
+                soon.skip(offset).prefetch()
+                x = _converted(k, op, now.skip(offset).load(lanes), column, scaled)
+                valid.value &= (x >= low) & (x <= high)
+                (target + column).store(x)
+        with k.when((~valid.value).any()):
+            k.field(Worker, worker, "invalid").store(k.constant(1))
+
+    _widest_fit(k, op.columns, column_bytes == data.dtype.itemsize, copy_rows)
+
+
+def scatter(
+    k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, scaled: bool
+) -> None:
+    op = k.read(Move, address)
+    first = k.field(Worker, worker, "position").load() + op.first_row
+    data, row_bytes, _ = _moved_array(k, op, k.dtype)
+
+    def copy_rows(lanes: int) -> None:
+        for row in k.range(0, rows):
+            source, target = (
+                k.pointer(op.buffer) + row * op.stride,
+                data.skip((first + row) * row_bytes),
+            )
+            for column in _vectors(k, op.columns, lanes):
+                x = (source + column).load(lanes)
+                (target + column).store(_converted(k, op, x, column, scaled))
+
+    _widest_fit(k, op.columns, op.columns > 0, copy_rows)
+
+
+def _zip_lanes(x: Value, y: Value, half: int) -> Value:
+    """x0 y0 x1 y1 ..., from the first or the second half of each."""
+    picks = range(half * x.lanes // 2, (half + 1) * x.lanes // 2)
+    return x.shuffle(y, [pick + side for pick in picks for side in (0, x.lanes)])
+
+
+def transpose(k: Emitter, address: Value, worker: Value, _: Value, live: Value) -> None:
+    op, lanes = k.read(Rearrange, address), k.lanes
+    rows = k.where(op.height != 0, op.height, live)
+    columns = k.where(op.height != 0, live, op.columns)
+    for row in k.range(0, rows, lanes):
+        for column in k.range(0, columns, lanes):
+            source = k.pointer(op.source) + row * op.source_stride + column
+            square = [(source + i * op.source_stride).load(lanes) for i in range(lanes)]
+            for _round in range(lanes.bit_length() - 1):  # log2(lanes) perfect shuffles transpose
+                pairs = zip(square[: lanes // 2], square[lanes // 2 :], strict=True)
+                square = [_zip_lanes(x, y, half) for x, y in pairs for half in (0, 1)]
+            target = k.pointer(op.target) + column * op.target_stride + row
+            for i, vector in enumerate(square):
+                (target + i * op.target_stride).store(vector)
+
+
+def pair_columns(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+    """Each float32 of the target holds two neighbouring columns' bfloat16."""
+    op = k.read(Rearrange, address)
+    for row in k.range(0, rows):
+        source = k.pointer(op.source) + row * op.source_stride
+        target = (k.pointer(op.target) + row * op.target_stride).view("u2")
+        for column in k.range(0, op.columns, k.lanes):
+            (target + column).store((source + column).load(k.lanes).to_bf16())
+
+
+def pair_rows(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+    """Each float32 of the target holds two rows' bfloat16. A last odd row is paired with zeros."""
+    op, lanes = k.read(Rearrange, address), k.lanes
+    for row in k.range(0, rows, 2):
+        paired = row + 1 < rows
+        upper = k.pointer(op.source) + row * op.source_stride
+        lower = upper + k.where(paired, op.source_stride, 0)
+        target = k.pointer(op.target) + (row >> 1) * op.target_stride
+        for column in k.range(0, op.columns, lanes):
+            x = (upper + column).load(lanes).to_bf16()
+            y = k.where(paired, (lower + column).load(lanes), 0).to_bf16()
+            picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
+            (target + column).store(x.shuffle(y, picks))

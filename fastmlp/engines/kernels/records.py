@@ -1,0 +1,238 @@
+"""The records that Python writes and the kernels read. The build turns these into C structs.
+
+Every kernel is `kernel(op, worker, row, rows)`: do rows [row, row + rows) of `op`.
+Strides count elements. A buffer's rows start on 64-byte lines and are padded to whole lines.
+"""
+
+import ctypes
+from typing import Any, ClassVar
+
+from ...formulas.shuffle import KEYS
+from ...formulas.updates import CLOCK, SCALARS
+from ...model.settings import Settings
+
+Address = ctypes.c_void_p
+Integer = ctypes.c_int64
+Real = ctypes.c_double
+KERNEL_TYPE = ctypes.CFUNCTYPE(None, Address, Address, Integer, Integer)
+
+CONSTANTS = {
+    # Op.kind
+    "KERNEL": 0,
+    "BARRIER": 1,  # wait for all of the plan's threads
+    "COMMIT": 2,  # add up the tallies, decide whether to update, and derive the step's scalars
+    # Job.status
+    "INVALID": 1,  # a value in the data is outside its range
+    "DIVERGED": 2,
+}
+KERNEL, BARRIER, COMMIT, INVALID, DIVERGED = CONSTANTS.values()
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+def _line_gap(name: str) -> list[tuple[str, Any]]:
+    """Keeps what different threads write off each other's cache lines and prefetched pairs."""
+    return [(name, ctypes.c_char * 128)]
+
+
+class Record(ctypes.Structure):
+    _fields_: ClassVar[list[tuple[str, Any]]]
+
+
+class Array(Record):
+    """The start of a NumPy array object, as NumPy's C API fixes it. `id(array)` is its address.
+
+    Reading it in the kernels saves the microsecond that Python needs for each `array.ctypes`.
+    """
+
+    _fields_ = [
+        ("object_head", ctypes.c_char * object.__basicsize__),
+        ("data", Address),
+        ("dimensions", ctypes.c_int),
+        *_fields(Address, "shape strides"),
+    ]
+
+
+class Team(Record):
+    """Where the threads of one job meet. `locks` holds one lock for each helper to sleep on.
+
+    A thread at a barrier pauses `spins` times before it yields its core. An idle helper polls
+    `patience` times before it sleeps. `acquire`, `release` and `give_way` are C functions.
+    """
+
+    _fields_ = [
+        *_fields(Address, "job locks acquire release give_way"),
+        *_fields(Integer, "spins patience"),
+        *_line_gap("gap1"),
+        ("arrivals", Integer),
+        *_line_gap("gap2"),
+        ("finished", Integer),
+        *_line_gap("gap3"),
+    ]
+
+
+class Job(Record):
+    """One call: the positions [begin, end) of `order` (or those rows), `batch` to a step.
+
+    `inputs` to `offsets` are Arrays. Each of the `groups` takes a share of a batch through the
+    network, `block` rows at a time. Dropout numbers a batch's rows from `row_offset` and steps
+    from `step_offset`. `given_weight` stands in for the tally when the gradient is given.
+    `status` and the fields from `loss` on are the results.
+    """
+
+    _fields_ = [
+        *_fields(Address, "inputs targets weights factors outputs order indices offsets"),
+        *_fields(Address, "workers team settings"),
+        *_fields(Integer, "threads groups block begin end batch row_offset step_offset status"),
+        *_fields(Real, "given_weight loss weight penalty"),
+    ]
+
+
+class Worker(Record):
+    """One thread's program and state.
+
+    `block_ops` run for each block, `closing_ops` end each step, and the other two frame the job.
+    Each is a list of addresses that ends in 0. The block is at `position` in the order, and at
+    `batch_row` in its batch.
+    `loss` to `invalid` are this step's tallies, which other threads read after a barrier.
+    """
+
+    _fields_ = [
+        *_fields(Address, "job entry_ops block_ops closing_ops exit_ops"),
+        *_fields(Integer, "group position batch_row first_block meetings skipping status"),
+        *_fields(Real, "batch_weight batch_squares loss_sum rows_sum weight_squares penalty"),
+        *_fields(Real, " ".join(CLOCK + SCALARS)),
+        *_line_gap("gap1"),
+        *_fields(Real, "loss weight squares"),
+        ("invalid", Integer),
+        ("gap2", ctypes.c_char * 4096),  # prefetchers run on to the end of a page
+    ]
+
+
+# A `batched` op covers the block's rows from `first_row`, at most `rows` of them.
+HEADER = [("kernel", Address), *_fields(Integer, "kind batched first_row rows")]
+
+
+class Op(Record):
+    """The fields that every operation starts with."""
+
+    _fields_ = HEADER
+
+
+class Product(Record):
+    """c = (start + a b) * gate, for a: (rows, depth) and b: (depth, columns).
+
+    Elements of a are broadcast, so it may have any strides. `columns` is a multiple of the
+    kernel's tile width. With a `height`, c has that many rows and the batch is the depth.
+    `start` counts as zero where it is null, and in a step's first block if it is c itself and the
+    batch is the depth. The op `finish` runs on each strip of c while that is in the L1 cache.
+    If `transient`, every strip reuses the first rows of c.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "a b c start gate finish"),
+        *_fields(Integer, "a_stride a_depth_stride b_stride c_stride start_stride gate_stride"),
+        *_fields(Integer, "columns depth height transient"),
+    ]
+
+
+class SparseProduct(Record):
+    """With x the block's CSR rows: dense += x table, or table += xᵀ dense for the gradient.
+
+    Both cover the features [first_feature, last_feature). In a step's first block the gradient
+    clears the rows that it `touched` before, a byte for each feature, and unmarks them unless
+    `keep_marks`. `scale`, if not null, holds a float64 factor for each feature.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "dense table scale touched"),
+        *_fields(
+            Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"
+        ),
+    ]
+
+
+class Activate(Record):
+    """Applies an activation to `values` in place, and in training writes `slopes` beside them."""
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "values slopes"),
+        *_fields(Integer, "stride columns first_column key"),
+        ("rate", Real),
+    ]
+
+
+class Move(Record):
+    """Gathers rows of the Array that `array` points to into `buffer`, or scatters them to it.
+
+    Values become (value - shift) * scale in float64 where those are given. A gather flags any
+    value outside [low, high], and prefetches `lookahead` rows ahead.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "array buffer shift scale"),
+        *_fields(Integer, "stride first_column columns lookahead"),
+        *_fields(Real, "low high"),
+    ]
+
+
+class Rearrange(Record):
+    """Transposes or packs `source`, in whole vectors.
+
+    For a transpose with a `height`, the source has that many rows and the batch is its columns.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "source target"),
+        *_fields(Integer, "source_stride target_stride columns height"),
+    ]
+
+
+class Head(Record):
+    """A loss term or output function, on buffers of shape (columns, rows): rows lie in the lanes.
+
+    results = factor * weights * formula(outputs, targets), added to the old if `accumulate`.
+    `targets` has `target_columns` columns, which repeat; 0 means one column of class indices.
+    If `counts`, the weights (1 each where null) are added to the worker's tally.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "outputs targets weights factors results"),
+        *_fields(Integer, "stride columns target_columns accumulate counts"),
+        *_fields(Real, "factor parameter0 parameter1 parameter2"),
+    ]
+
+
+class Update(Record):
+    """Adds up `parts` gradients and applies a rule to `weights`, whose `moments` lie `plane` apart.
+
+    If `transient`, the gradient holds only the rows of this call. The rule's tally, times
+    `penalized`, is added to the float64 at `tally`, if any.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "weights moments gradient tally"),
+        *_fields(Integer, "stride gradient_stride plane parts part_stride columns transient"),
+        ("penalized", Real),
+    ]
+
+
+class Shuffle(Record):
+    """Writes the permuted integers of [0, mask] that are below `count` to `order`.
+
+    `order` has room for one more. This kernel runs on its own, with no worker.
+    """
+
+    _fields_ = [("order", Address), *_fields(Integer, " ".join(("count", "mask", "half", *KEYS)))]
+
+
+RECORDS = [Settings, *Record.__subclasses__()]

@@ -1,0 +1,1 @@
+"""From a task to a table of operations for each thread."""

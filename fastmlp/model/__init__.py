@@ -1,0 +1,1 @@
+"""What a network is: its architecture, its parameters, and its optimizer's settings."""

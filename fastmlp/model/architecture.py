@@ -1,0 +1,143 @@
+"""What a network is, apart from its numbers: widths, functions and dtype, all checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..base.checks import integer_in, look_up, real_in
+from ..formulas import bodies
+from ..formulas.activations import ACTIVATIONS, Activation, identity
+from ..formulas.formula import Formula
+from ..formulas.lanes import REDUCTIONS
+from ..formulas.losses import LOSSES
+from ..formulas.numpy_math import NumpyMath
+from ..formulas.objective import Loss, Range
+from ..formulas.outputs import OUTPUTS, mean_variance, softmax
+
+MAX_WIDTH = 2**31 - 1  # sparse feature indices are int32
+MAX_OUTPUTS = 2**24  # class indices travel as float32
+
+
+def parse_layers(layers: str | Iterable[int]) -> tuple[int, ...]:
+    widths: Any = layers
+    if isinstance(layers, str):
+        widths = [int(part) if part.strip().isdecimal() else part for part in layers.split("-")]
+    widths = list(widths) if isinstance(widths, Iterable) else []
+    if len(widths) < 2:
+        raise ValueError(f"layers needs input and output widths, as in '4-16-2', not {layers!r}")
+    checked = tuple(integer_in(f"layers[{i}]", width) for i, width in enumerate(widths))
+    if max(checked) > MAX_WIDTH or checked[-1] > MAX_OUTPUTS:
+        raise ValueError(f"a layer holds at most {MAX_WIDTH} units, and the last {MAX_OUTPUTS}")
+    return checked
+
+
+def _for_each_hidden(name: str, given: Any, count: int) -> Sequence[Any]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given] * max(count, 1)  # checked even where no layer uses it
+    if len(given := list(given)) != count:
+        raise ValueError(f"{name} lists {len(given)} values, but there are {count} hidden layers")
+    return given
+
+
+def _activation(given: Any) -> Activation:
+    if not isinstance(given, Activation):
+        return look_up("activation", given, ACTIVATIONS)
+    for step in bodies.activate(given, "train").trace(32).steps:  # raises on `if` and the like
+        if step.operation in REDUCTIONS or (step.operation == "input" and step.literal != "x"):
+            raise ValueError(f"{given.name} is an activation, and so sees one value at a time")
+    zero, m = np.zeros((1, 1)), NumpyMath(np.dtype("f8"))
+    with np.errstate(all="ignore"):
+        y = given.value(zero, m)
+        if not np.isfinite(y + given.require_slope()(zero, y, m)).all():
+            raise ValueError(f"{given.name} and its derivative must be finite at 0")
+    return given
+
+
+def _output(given: Any, loss: Loss) -> Formula:
+    if isinstance(given, Activation):
+        chosen: dict[Formula, str] = {_activation(given): "output"}
+    else:
+        chosen = {} if given is None else {look_up("output", given, OUTPUTS): "output"}
+    for formula, _, _ in loss.terms:
+        if formula.output:
+            chosen[look_up("output", formula.output, OUTPUTS)] = formula.name
+    if len(chosen) > 1:
+        wishes = " and ".join(f"{who} asks for {what}" for what, who in chosen.items())
+        raise ValueError(f"a network has one output function, but {wishes}")
+    return next(iter(chosen), identity)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    layers: tuple[int, ...]
+    activations: tuple[Activation, ...]  # one for each hidden layer
+    dropout: tuple[float, ...]
+    loss: Loss
+    output: Formula
+    dtype: np.dtype
+
+    @classmethod
+    def parse(
+        cls, layers: Any, activation: Any, dropout: Any, loss: Any, output: Any, dtype: Any
+    ) -> Architecture:
+        widths = parse_layers(layers)
+        hidden = len(widths) - 2
+        functions = [_activation(f) for f in _for_each_hidden("activation", activation, hidden)]
+        rates = [
+            real_in("dropout", p, high=1) for p in _for_each_hidden("dropout", dropout, hidden)
+        ]
+        loss = loss if isinstance(loss, Loss) else look_up("loss", loss, LOSSES)
+        for formula, _, _ in loss.terms:
+            if not formula.builtin:
+                bodies.loss_term(formula).trace(32)
+        output = _output(output, loss)
+        if output is softmax and widths[-1] == 1:
+            raise ValueError(
+                "softmax over one output is always 1: use 2 outputs, or name another loss, "
+                "such as 'binary_cross_entropy' or 'mse'"
+            )
+        if output is mean_variance and widths[-1] % 2:
+            raise ValueError(f"k means and k variances need 2k outputs, not {widths[-1]}")
+        if dtype not in ("float32", "float64", np.float32, np.float64, float):
+            raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
+        hidden_layers = tuple(functions[:hidden]), tuple(rates[:hidden])
+        return cls(widths, *hidden_layers, loss, output, np.dtype(dtype))
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """(fan_in, fan_out) of each weight matrix."""
+        return list(pairwise(self.layers))
+
+    @property
+    def parameter_count(self) -> int:
+        return sum((fan_in + 1) * fan_out for fan_in, fan_out in self.shapes)
+
+    @property
+    def target_width(self) -> int:
+        return self.layers[-1] // 2 if self.output is mean_variance else self.layers[-1]
+
+    @property
+    def target_range(self) -> Range:
+        lows, highs = zip(*(term.formula.target_range for term in self.loss.terms), strict=True)
+        return max(lows), min(highs)
+
+    @property
+    def standardizes_targets(self) -> bool:
+        unbounded = self.output in (identity, mean_variance)
+        return unbounded and all(term.formula.standardizable for term in self.loss.terms)
+
+    @property
+    def custom_formulas(self) -> list[Formula]:
+        formulas = (*self.activations, self.output, *(term.formula for term in self.loss.terms))
+        return [formula for formula in formulas if not formula.builtin]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Built-in functions travel by name, so that they stay the same objects.
+        named = [f.name if f.builtin else f for f in (*self.activations, self.output)]
+        parts = self.layers, named[:-1], self.dropout, self.loss, named[-1], self.dtype.name
+        return Architecture.parse, parts

@@ -1,0 +1,115 @@
+"""Learning-rate schedules. Epochs count from 0, and go on counting across calls to `fit`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..base.checks import integer_in, real_in
+
+
+class Progress(NamedTuple):
+    """What a schedule may know of the training so far."""
+
+    epochs: int = 0
+    best_loss: float = math.inf
+    stalls: int = 0
+    reductions: int = 0
+
+
+class Schedule:
+    def rate(self, base: float, progress: Progress) -> float:
+        """The next epoch's learning rate, where the optimizer's own is `base`."""
+        raise NotImplementedError
+
+    def observe(self, loss: float, progress: Progress) -> Progress:
+        return progress
+
+
+@dataclass(frozen=True)
+class StepDecay(Schedule):
+    """Multiplies the rate by `gamma` once in `every` epochs."""
+
+    every: int
+    gamma: float = 0.1
+
+    def __post_init__(self) -> None:
+        integer_in("every", self.every)
+        real_in("gamma", self.gamma)
+
+    def rate(self, base: float, progress: Progress) -> float:
+        return base * self.gamma ** (progress.epochs // self.every)
+
+
+@dataclass(frozen=True)
+class ExponentialDecay(Schedule):
+    """Multiplies the rate by `gamma` after each epoch."""
+
+    gamma: float
+
+    def __post_init__(self) -> None:
+        real_in("gamma", self.gamma)
+
+    def rate(self, base: float, progress: Progress) -> float:
+        return base * self.gamma**progress.epochs
+
+
+@dataclass(frozen=True)
+class CosineDecay(Schedule):
+    """Rises in a line for `warmup` epochs, then falls on a half cosine to `min_lr` at `epochs`."""
+
+    epochs: int
+    warmup: int = 0
+    min_lr: float = 0.0
+
+    def __post_init__(self) -> None:
+        integer_in("epochs", self.epochs, integer_in("warmup", self.warmup, 0) + 1)
+        real_in("min_lr", self.min_lr)
+
+    def rate(self, base: float, progress: Progress) -> float:
+        if progress.epochs < self.warmup:
+            return base * (progress.epochs + 1) / (self.warmup + 1)
+        share = min(1, (progress.epochs - self.warmup) / (self.epochs - self.warmup))
+        return self.min_lr + (base - self.min_lr) * (1 + math.cos(math.pi * share)) / 2
+
+
+@dataclass(frozen=True)
+class ReduceOnPlateau(Schedule):
+    """Multiplies the rate by `factor` after more than `patience` epochs without a new best loss.
+
+    It watches the validation loss if there is one. A best must win by the share `threshold`.
+    """
+
+    factor: float = 0.1
+    patience: int = 10
+    threshold: float = 1e-4
+    min_lr: float = 0.0
+
+    def __post_init__(self) -> None:
+        real_in("factor", self.factor, high=1)
+        integer_in("patience", self.patience, 0)
+        real_in("threshold", self.threshold, high=1)
+        real_in("min_lr", self.min_lr)
+
+    def rate(self, base: float, progress: Progress) -> float:
+        return max(base * self.factor**progress.reductions, min(self.min_lr, base))
+
+    def observe(self, loss: float, progress: Progress) -> Progress:
+        best = progress.best_loss
+        if best == math.inf or loss < best - abs(best) * self.threshold:
+            return progress._replace(best_loss=loss, stalls=0)
+        if progress.stalls < self.patience:
+            return progress._replace(stalls=progress.stalls + 1)
+        return progress._replace(stalls=0, reductions=progress.reductions + 1)
+
+
+AnySchedule = Schedule | Callable[[int], float] | None
+SCHEDULES = {kind.__name__: kind for kind in Schedule.__subclasses__()}
+
+
+def learning_rate(schedule: AnySchedule, base: float, progress: Progress) -> float:
+    if schedule is None:
+        return base
+    if isinstance(schedule, Schedule):
+        return schedule.rate(base, progress)
+    return real_in(f"schedule({progress.epochs})", schedule(progress.epochs))

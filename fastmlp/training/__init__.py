@@ -1,0 +1,1 @@
+"""The epoch loop, and all that feeds it or watches it."""

@@ -196,20 +196,19 @@ class BaseMLP(Conversions, OnnxHooks, BaseEstimator):
 
         dtype = self._learner().architecture.dtype.name if lbfgs else None
         learner = self._learner("float64" if lbfgs else None)  # a line search needs the precision
-        with learner.lock:
-            data = Data.read(learner.architecture, X, targets, weights)
-            rows, validation = self._split(data, held, random, learner)
-            feed = ReshuffledFeed(data, rows, random if self.shuffle else None)
-            if first and self.standardize:
-                learner.set_scaling(*measure_scaling(learner.architecture, feed, Cluster()))
-            self._set_solver(learner, incremental, random if first else None)
-            if lbfgs:
-                run_lbfgs(self, learner, data)
-                self._publish()
-                self._learner(dtype)
-            else:
-                self._open_records(validation)
-                Epochs(self, learner, len(rows), validation).run(feed, incremental)
+        data = Data.read(learner.architecture, X, targets, weights)
+        rows, validation = self._split(data, held, random, learner)
+        feed = ReshuffledFeed(data, rows, random if self.shuffle else None)
+        if first and self.standardize:
+            learner.set_scaling(*measure_scaling(learner.architecture, feed, Cluster()))
+        self._set_solver(learner, incremental, random if first else None)
+        if lbfgs:
+            run_lbfgs(self, learner, data)
+            self._publish()
+            self._learner(dtype)
+        else:
+            self._open_records(validation)
+            Epochs(self, learner, len(rows), validation).run(feed, incremental)
 
     def _start(
         self, layers: tuple[int, ...], dtype: np.dtype, random: np.random.RandomState

@@ -72,11 +72,10 @@ class Fitted:
         if scaling := model.input_scaling:
             new[count] += scaling.shift @ new[0]
             new[0] /= scaling.scale[:, None]
-        with self.learner.lock:
-            for own, array in zip(model.weights + model.biases, new, strict=True):
-                own[...] = array
-            if scaling:
-                self.known = [np.array(array, model.architecture.dtype) for array in arrays]
+        for own, array in zip(model.weights + model.biases, new, strict=True):
+            own[...] = array
+        if scaling:
+            self.known = [np.array(array, model.architecture.dtype) for array in arrays]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fitted, (self.learner, self.made_from)

@@ -152,7 +152,7 @@ def fashion(quick: bool) -> Any:
 
 def accuracy(effort: Effort) -> str:
     (train, test), rows = fashion(effort.quick), []
-    for precision in ("full", "bf16") if backends.kernels("numba").target.bf16 else ("full",):
+    for precision in ("full", "bf16") if backends.native("numba").target.bf16 else ("full",):
         scores = []
         for seed in range(effort.rounds):
             net, started = (

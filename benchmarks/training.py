@@ -134,7 +134,7 @@ def ceilings(effort: Effort) -> str:
     text = f"With AVX2 forced, image takes {microseconds(forced)} µs a step: "
     text += f"{image.flops / forced.seconds / peak:.0%} of that target's peak, "
     text += f"which is {peak / 1e9:.0f} GFLOP/s."
-    if not backends.kernels("numba").target.bf16:
+    if not backends.native("numba").target.bf16:
         return f"{text} This CPU has no AVX512-BF16."
     entries = {
         "fastmlp, bf16": {"name": "numba", "precision": "bf16"},

@@ -1,27 +1,30 @@
-/* Finding a kernel by target, width and name. */
+/* Finding a kernel by target and name. */
 #include <string.h>
 
 #include "fastmlp.h"
 
-extern const NamedKernel portable_32[], portable_64[], avx2_32[], avx2_64[], avx512_32[], avx512_64[];
+extern const NamedKernel portable_kernels[], avx2_kernels[], avx512_kernels[];
 
-static const NamedKernel *table(const char *target, int bits) {
+int fastmlp_supports(const char *feature) {
 #ifdef __x86_64__
-    if (!strcmp(target, "avx512") && __builtin_cpu_supports("avx512f") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512vl"))
-        return bits == 32 ? avx512_32 : avx512_64;
-    if (!strcmp(target, "avx2") && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return bits == 32 ? avx2_32 : avx2_64;
+    if (!strcmp(feature, "avx512"))
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (!strcmp(feature, "avx2")) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (!strcmp(feature, "bf16")) return __builtin_cpu_supports("avx512bf16") != 0;
 #endif
-    if (!strcmp(target, "portable")) return bits == 32 ? portable_32 : portable_64;
-    return NULL;
+    return !strcmp(feature, "portable");
 }
 
-int fastmlp_supports(const char *target) { return table(target, 32) != NULL; }
-
-uintptr_t fastmlp_kernel(const char *target, int bits, const char *name) {
-    for (const NamedKernel *each = table(target, bits); each && each->name; each++)
+uintptr_t fastmlp_kernel(const char *target, const char *name) {
+    const NamedKernel *each = portable_kernels;
+#ifdef __x86_64__
+    if (!strcmp(target, "avx512")) each = avx512_kernels;
+    if (!strcmp(target, "avx2")) each = avx2_kernels;
+#else
+    (void)target;
+#endif
+    for (; each->name; each++)
         if (!strcmp(each->name, name)) return (uintptr_t)each->function;
     return 0;
 }

@@ -1,156 +1,59 @@
-"""Writes records.h and formulas.h from their Python definitions. Needs neither NumPy nor Numba."""
+"""Prints the kernels of fastmlp/engines/kernels/ as C. It needs NumPy, but not Numba."""
 
-import ctypes
 import importlib
 import sys
 import types
 from pathlib import Path
 from typing import Any
 
-# The package's own __init__ imports NumPy, so load its folder under another name.
-sys.modules["definitions"] = types.ModuleType("definitions")
-sys.modules["definitions"].__path__ = [str(Path(__file__).parents[1] / "fastmlp")]
-bodies, shuffle, updates, records = (
-    importlib.import_module(f"definitions.{name}")
-    for name in (
-        "formulas.bodies",
-        "formulas.shuffle",
-        "formulas.updates",
-        "engines.kernels.records",
-    )
+# The package's own __init__ needs all its dependencies, so stand in for it.
+sys.modules["fastmlp"] = types.ModuleType("fastmlp")
+sys.modules["fastmlp"].__path__ = [str(Path(__file__).parents[1] / "fastmlp")]
+c = importlib.import_module("fastmlp.engines.emit.c")
+digest = importlib.import_module("fastmlp.engines.emit.digest")
+catalogue = importlib.import_module("fastmlp.engines.kernels.catalogue")
+records = importlib.import_module("fastmlp.engines.kernels.records")
+targets = importlib.import_module("fastmlp.engines.kernels.target")
+
+NOTICE = "/* Printed by csrc/generate.py from fastmlp/engines/kernels/. Edit the Python. */"
+INCLUDES = "\n".join(
+    f'#include "{name}.h"' for name in ("fastmlp", "vectors", "threads", "records")
 )
-
-NOTICE = "/* Written by csrc/generate.py. */\n"
-FIELD_TYPES = {
-    ctypes.c_void_p: "void *",
-    ctypes.c_int: "int ",
-    ctypes.c_int64: "int64_t ",
-    ctypes.c_double: "double ",
-}
-VALUE_TYPES = {"real": "lanes", "bits": "bits", "mask": "mask"}
-INFIX = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "and_": "&", "or_": "|", "xor": "^"}
-INFIX |= {
-    "lshift": "<<",
-    "rshift": ">>",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-    "ne": "!=",
-}
-PREFIX = {"neg": "-", "invert": "~", "abs": "absolute", "sqrt": "square_root", "where": "choose"}
-PREFIX |= {"to_bits": "(bits)", "from_bits": "(lanes)", "minimum": "minimum", "maximum": "maximum"}
-TEMPLATE_CALLS = {
-    "activate": "activate(*(const Activate *)op, worker, row, rows, {name}_formula, {results})",
-    "update": "update(*(const Update *)op, worker, row, rows, {name}_formula, {results})",
-    "head": "head(*(const Head *)op, worker, rows, {name}_formula, {results}, "
-    "{reductions}, {maxima})",
-}
+X86_FEATURES = {"avx512": "avx512f,avx512dq,avx512bw,avx512vl,fma", "avx2": "avx2,fma"}
 
 
-def records_header() -> str:
-    lines = [
-        NOTICE,
-        "enum {" + ", ".join(f"{k} = {v}" for k, v in records.CONSTANTS.items()) + "};",
-    ]
-    for record in records.RECORDS:
-        lines.append("typedef struct {")
-        for name, kind in record._fields_:
-            declared = (
-                f"{FIELD_TYPES[kind]}{name}"
-                if kind in FIELD_TYPES
-                else f"char {name}[{kind._length_}]"
-            )
-            lines.append(f"    {declared};")
-        lines.append(f"}} {record.__name__};")
-    return "\n".join(lines) + "\n"
+def _function(kernel: Any, target: Any, signature: str = "") -> str:
+    features = X86_FEATURES.get(target.name)
+    out = c.CRenderer(target.vector_bytes if features else 0)
+    body = out.finish(kernel.write(out, target, [out.argument(name) for name in kernel.arguments]))
+    if not signature:
+        arguments = ", ".join(f"i64 {name} UNUSED" for name in kernel.arguments)
+        signature = f"static int {kernel.name}({arguments})"
+    if features:
+        features += ",avx512bf16" if kernel.needs_bf16 else ""
+        signature = f'__attribute__((target("{features}")))\n{signature}'
+    return f"/* {kernel.summary} */\n{signature} {{\n{body}\n}}"
 
 
-def _expression(step: Any) -> str:
-    operands = [f"v{position}" for position in step.operands]
-    if step.operation == "input":
-        return f"in->{step.literal}"
-    if step.operation == "constant" and step.kind == "bits":
-        return f"splat_bits({step.literal}u)"
-    if step.operation == "constant":
-        text = repr(step.literal).replace("inf", "INFINITY").replace("nan", "NAN")
-        return f"splat((real){text})"
-    if step.operation in INFIX:
-        return f" {INFIX[step.operation]} ".join(operands)
-    return f"{PREFIX[step.operation]}({', '.join(operands)})"
+def _target_file(target: Any) -> str:
+    kernels = list(catalogue.builtin_kernels(target))
+    entries = [f'    {{"{kernel.name}", (void (*)(void)){kernel.name}}},' for kernel in kernels]
+    table = [f"const NamedKernel {target.name}_kernels[] = {{", *entries, "    {NULL, NULL},", "};"]
+    parts = [*(_function(kernel, target) for kernel in kernels), "\n".join(table)]
+    if target.name in X86_FEATURES:
+        parts = ["#ifdef __x86_64__", *parts, "#endif"]
+    else:  # the entry point runs on any CPU
+        parts.append(_function(catalogue.RUN, target, "int fastmlp_run(i64 address)"))
+    return "\n\n".join([NOTICE, INCLUDES, *parts]) + "\n"
 
 
-def _function(name: str, tape: Any) -> tuple[str, list[str]]:
-    """A formula's C source, and its reductions."""
-    lines = [f"INLINE void {name}_formula(const Inputs *in, Results *out, int pass UNUSED) {{"]
-    reductions: list[str] = []
-    for step, position in tape.steps.items():
-        if step.operation in ("sum", "max"):
-            value, operand = f"out->totals[{len(reductions)}]", f"v{step.operands[0]}"
-            grown = (
-                f"{value} + {operand}"
-                if step.operation == "sum"
-                else f"maximum({operand}, {value})"
-            )
-            lines.append(f"    if (pass == {len(reductions)}) {{ {value} = {grown}; return; }}")
-            reductions.append(step.operation)
-        else:
-            value = _expression(step)
-        lines.append(f"    const {VALUE_TYPES[step.kind]} v{position} UNUSED = {value};")
-    lines += [f"    out->{result} = v{position};" for result, position in tape.results.items()]
-    return "\n".join([*lines, "}"]), reductions
-
-
-def _formulas(bits: int) -> list[str]:
-    inputs: dict[str, str] = {}
-    results: dict[str, str] = {}
-    functions, kernels, most = [], [], 1
-    for body in bodies.builtin_bodies():
-        if bits == 32 and body.family not in TEMPLATE_CALLS:
-            continue
-        name, tape = f"{body.family}_{body.name}", body.trace(bits)
-        steps = list(tape.steps)
-        inputs |= {step.literal: step.kind for step in steps if step.operation == "input"}
-        results |= {result: steps[position].kind for result, position in tape.results.items()}
-        source, reductions = _function(name, tape)
-        functions.append(source)
-        most = max(most, len(reductions))
-        if call := TEMPLATE_CALLS.get(body.family):
-            maxima = sum(1 << i for i, operation in enumerate(reductions) if operation == "max")
-            call = call.format(
-                name=name, results=len(tape.results), reductions=len(reductions), maxima=maxima
-            )
-            kernels.append(f"    X({name}, {call})")
-    fields = (
-        "".join(f" {VALUE_TYPES[kind]} {name};" for name, kind in each.items())
-        for each in (inputs, results)
-    )
-    return [
-        f"typedef struct {{{next(fields)} }} Inputs;",
-        f"typedef struct {{{next(fields)} lanes totals[{most}]; }} Results;",
-        *functions,
-        " \\\n".join(["#define FORMULA_KERNELS(X)", *kernels]),
-    ]
-
-
-def formulas_header() -> str:
-    lists = {
-        "SETTINGS": updates.SETTINGS,
-        "CLOCK": updates.CLOCK,
-        "SCALARS": updates.SCALARS,
-        "KEYS": shuffle.KEYS,
-    }
-    lines = [
-        f"#define {macro}(X) " + " ".join(f"X({name})" for name in names)
-        for macro, names in lists.items()
-    ]
-    return "\n".join(
-        [NOTICE, *lines, "#if BITS == 32", *_formulas(32), "#else", *_formulas(64), "#endif\n"]
-    )
-
-
-def write_headers(folder: Path) -> None:
+def write_sources(folder: Path) -> list[Path]:
+    """Returns the files to compile."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "records.h").write_text(records_header())
-    (folder / "formulas.h").write_text(formulas_header())
+    structs = [NOTICE, *map(c.struct, records.RECORDS)]
+    (folder / "records.h").write_text("\n\n".join(structs) + "\n", "utf-8")
+    paths = []
+    for name, target in targets.TARGETS.items():
+        paths.append(folder / f"{name}.c")
+        paths[-1].write_text(_target_file(target._replace(bf16=name == "avx512")), "utf-8")
+    return paths

@@ -28,8 +28,8 @@ def info() -> None:
         elif name == "numpy":
             status = "available"
         else:
-            target = backends.kernels(name).target
-            status = f"available, target {target.name}{' with bf16' * target.bf16}"
+            target = backends.native(name).target
+            status = f"available, target {target.name}" + (" with bf16" if target.bf16 else "")
         print(f"backend {name}: {status}")
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from fastmlp.base import buffers
 from fastmlp.engines import native_engine as engine
-from fastmlp.engines.plan import cost, program
+from fastmlp.engines.kernels.target import Target
+from fastmlp.engines.plan import cost
 
 ROOT = Path(__file__).parents[1]
 BACKENDS = os.environ.get("FASTMLP_TEST_BACKENDS", "numba,c,numpy").split(",")
@@ -97,6 +98,6 @@ def guard_pages(at_end):
 
     with (
         mock.patch.object(buffers, "aligned_zeros", allocate),
-        mock.patch.object(program, "PAGE_BYTES", 0),
+        mock.patch.object(Target, "page_bytes", 0),
     ):
         yield

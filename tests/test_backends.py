@@ -65,6 +65,33 @@ def test_a_damaged_cache_is_rebuilt(warm, tmp_path, pattern, damage):
     assert fit(tmp_path) == (warm[1], False)
 
 
+def test_a_debugging_run_leaves_no_slow_kernels(warm, tmp_path):
+    shutil.copytree(warm[0], tmp_path / "warm")
+    assert fit(tmp_path / "warm", NUMBA_OPT=0)[1]
+    assert fit(tmp_path / "cold", NUMBA_OPT=0)[1]
+    assert fit(tmp_path / "cold") == (warm[1], True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del caching.FunctionCache",
+        "del caching.Cache._load_overload",
+        "ccallback.CFunc.__init__ = lambda self, function: None",
+        "del codegen.CPUCodegen.magic_tuple",
+    ],
+)
+def test_auto_goes_on_when_numbas_insides_change(warm, change):
+    code = f"""
+        import fastmlp
+        from numba.core import caching, ccallback, codegen
+        {change}
+        net = fastmlp.MLP("2-2")
+        print(net.backend, len(net.fit([[0, 1]], [1], 3)))
+    """
+    assert run_python(code, NUMBA_CACHE_DIR=warm[0]).split() in (["c", "3"], ["numpy", "3"])
+
+
 @pytest.fixture
 def own_copy(tmp_path):
     return shutil.copytree(
@@ -99,10 +126,10 @@ def test_new_shapes_and_memory_orders_compile_nothing():
         for width in range(1, 100):
             for batch in (1, 64):
                 fit([20, width, 20, 2], np.ones((100, 20)), batch)
-        before = len(backends.kernels("numba")._compiled)
+        before = len(backends.native("numba")._addresses)
         fit("333-500-77-5", np.asfortranarray(np.ones((300, 333))), 111)
         fit("7-1000-3", np.broadcast_to(1.0, (300, 7)), 3)
-        print(len(backends.kernels("numba")._compiled) - before)
+        print(len(backends.native("numba")._addresses) - before)
     """
     assert run_python(code).strip() == "0"
 

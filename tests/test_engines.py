@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastmlp import MLP, SGD, Adam, BackendError, losses
+from fastmlp import MLP, SGD, Adam, AdamW, BackendError, losses
 from fastmlp.engines import backends
 from fastmlp.engines.plan import plan
 from fastmlp.formulas.activations import ACTIVATIONS
 from fastmlp.formulas.losses import LOSSES
 
-from .helpers import BACKENDS, assert_close, assert_same_bits, blobs, forced_split, targets_for
+from .helpers import assert_close, assert_same_bits, blobs, forced_split, targets_for
 
 SPLITS = [(1, 1), (1, 1, 48), (2, 1), (1, 2), (3, 1, 48), (1, 3, 48), (2, 2)]
 WIDTHS = [1, 2, 3, 7, 15, 16, 17, 33, 63, 64, 65, 81, 130]
@@ -176,13 +176,14 @@ def test_hidden_outputs(backend, name, split):
 
 
 @pytest.mark.parametrize("split", SPLITS, ids=str)
-def test_bf16_rounds_only_the_factors(split):
-    if "numba" not in BACKENDS or not backends.kernels("numba").target.bf16:
+def test_bf16_rounds_only_the_factors(native, split):
+    if not backends.native(native).target.bf16:
         pytest.skip("needs AVX512-BF16")
     X, y = blobs(333, 131)
     with forced_split(*split):
         half, full = (
-            MLP("131-150-97-3", "tanh", optimizer=SGD(0.05), precision=p) for p in ("bf16", "full")
+            MLP("131-150-97-3", "tanh", optimizer=SGD(0.05), precision=p, backend=native)
+            for p in ("bf16", "full")
         )
         rough, exact = (net.loss_and_gradient(X, y)[1] for net in (half, full))
         assert 1e-4 < abs(rough - exact).max() / abs(exact).max() < 2e-2
@@ -190,7 +191,35 @@ def test_bf16_rounds_only_the_factors(split):
 
 
 def test_bf16_is_refused_where_it_cannot_run(backend):
-    if backend == "numba" and backends.kernels("numba").target.bf16:
+    if backend != "numpy" and backends.native(backend).target.bf16:
         pytest.skip("it runs here")
     with pytest.raises(BackendError, match="AVX512-BF16"):
         MLP("2-2", precision="bf16", backend=backend)
+
+
+@pytest.mark.parametrize("split", [(1, 1), (2, 1), (1, 2)], ids=str)
+@pytest.mark.parametrize("kind", [SGD, AdamW])
+def test_each_parameter_has_its_own_rate_and_decay(backend, split, kind):
+    def step(rate, decay, **traits):
+        net = MLP(
+            "6-40-3", optimizer=kind(rate, weight_decay=decay), dtype="float64", backend=backend
+        )
+        table = net._learner.model.layout.parameters
+        table["weight.1"] = table["weight.1"]._replace(**traits)
+        with forced_split(*split):
+            net.step(*blobs())
+        return net.weights
+
+    changed = step(0.1, 0.5, rate_factor=3.0)
+    assert_close(changed[0], step(0.1, 0.5)[0], 1e-13)
+    assert_close(changed[1], step(0.3, 0.5)[1], 1e-13)
+    changed = step(0.1, 0.5, decays=False)
+    assert_close(changed[0], step(0.1, 0.5)[0], 1e-13)
+    assert_close(changed[1], step(0.1, 0.0)[1], 1e-13)
+
+
+def test_a_row_of_no_weight_may_overflow(backend):
+    net = MLP("1-1", loss="poisson", backend=backend)
+    net.weights = [[[1]]]
+    loss, gradient = net.loss_and_gradient([[0], [1000]], [3, 0], [1, 0])
+    assert (loss, gradient.tolist()) == (1, [0, -2])

@@ -113,6 +113,19 @@ def perform(net, name, X, y, weights, batch):
     return [net.predict(X)]
 
 
+def assert_same_changes(nets, before, tolerance):
+    """A step is small beside the weights, so a tolerance on those would pass a skipped update."""
+    layout, changes = nets[0]._learner.model.layout, []
+    for net, old in zip(nets, before, strict=True):
+        flat = np.zeros(layout.size)
+        layout.unpack(net.get_parameters().astype("f8") - old, flat)
+        changes.append(layout.views(flat))
+    rounding = 8 * np.finfo(nets[0].dtype).eps * abs(before[1]).max()
+    for name, expected in changes[1].items():
+        allowed = 5 * tolerance * abs(expected).max() + rounding
+        np.testing.assert_allclose(changes[0][name], expected, rtol=0, atol=allowed, err_msg=name)
+
+
 @seed(int(os.environ.get("FASTMLP_FUZZ_SEED", 0)))
 @settings(
     max_examples=int(os.environ.get("FASTMLP_FUZZ_CASES", 300)),
@@ -139,8 +152,8 @@ def test_any_sequence_of_calls_agrees_with_numpy(native, options, sequence, spli
             y = guarded(targets_for(options["loss"], rows, nets[0].layers[-1], random), at_end)
             weights = guarded(random.random(rows) + 0.1, at_end) if weighted else None
             nets = copy.deepcopy(nets) if name == "copy" else nets
-            results = [
-                [*perform(net, name, X, y, weights, batch), net.get_parameters()] for net in nets
-            ]
+            before = [net.get_parameters() for net in nets]
+            results = [perform(net, name, X, y, weights, batch) for net in nets]
             for actual, expected in zip(*results, strict=True):
                 assert_close(actual, expected, tolerance)
+            assert_same_changes(nets, before, tolerance)

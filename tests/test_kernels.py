@@ -10,6 +10,7 @@ from scipy.stats import chisquare
 from fastmlp import MLP
 from fastmlp.base.buffers import round_up
 from fastmlp.engines import backends
+from fastmlp.engines.kernels.catalogue import Kernel
 from fastmlp.engines.kernels.records import KERNEL_TYPE, Product, Rearrange, Worker
 from fastmlp.training.feeds import Dice
 
@@ -40,13 +41,13 @@ def integers(random, dtype, *shape):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_tiles(native, dtype):
-    kernels, random = backends.kernels(native), np.random.default_rng(0)
+    kernels, random = backends.native(native), np.random.default_rng(0)
     widths = range(1, kernels.target.tile_vectors + 1)
     for vectors, rows, depth, tiles in itertools.product(widths, range(1, 18), (0, 1, 7), (1, 2)):
         columns = tiles * vectors * kernels.target.lanes(dtype.itemsize)
         shapes = (rows, depth), (depth, columns), (rows, columns), (rows, columns)
         a, b, start, gate = (integers(random, dtype, *shape) for shape in shapes)
-        address = kernels.kernel("product", dtype, vectors=vectors)
+        address = kernels.address(Kernel.of("product", dtype, vectors=vectors, bf16=False))
 
         c = padded(np.full_like(start, np.nan))
         op = Product(columns=columns, depth=depth, a_depth_stride=1)
@@ -63,7 +64,7 @@ def test_tiles(native, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_dot_products(native, dtype):
-    kernels, random = backends.kernels(native), np.random.default_rng(0)
+    kernels, random = backends.native(native), np.random.default_rng(0)
     lanes = kernels.target.lanes(dtype.itemsize)
     for power, rows, vectors in itertools.product(range(lanes.bit_length()), (1, 3), (1, 2, 5)):
         outputs, depth = 2**power, vectors * lanes
@@ -72,7 +73,7 @@ def test_dot_products(native, dtype):
         expected[:, :outputs] = a @ b.T
         c, address = (
             padded(np.full_like(expected, np.nan)),
-            kernels.kernel("dots", dtype, outputs=outputs),
+            kernels.address(Kernel.of("dots", dtype, outputs=outputs)),
         )
         call(address, Product(columns=outputs, depth=depth), rows, a=padded(a), b=padded(b), c=c)
         np.testing.assert_array_equal(c, padded(expected))
@@ -80,7 +81,7 @@ def test_dot_products(native, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_transpose(native, dtype):
-    kernels, random = backends.kernels(native), np.random.default_rng(0)
+    kernels, random = backends.native(native), np.random.default_rng(0)
     lanes = kernels.target.lanes(dtype.itemsize)
     for rows, columns in itertools.product((1, lanes - 1, lanes, lanes + 1, 3 * lanes), repeat=2):
         values, height, width = (
@@ -90,7 +91,7 @@ def test_transpose(native, dtype):
         )
         source, target = padded(values, height, width), padded(np.zeros((width, height), dtype))
         call(
-            kernels.kernel("transpose", dtype),
+            kernels.address(Kernel.of("transpose", dtype)),
             Rearrange(columns=columns),
             rows,
             source=source,

@@ -1,6 +1,7 @@
 """What the planner decides, checked without timing anything."""
 
 import ctypes
+import platform
 import sys
 import tracemalloc
 
@@ -13,14 +14,18 @@ from fastmlp.bench.calls import network
 from fastmlp.bench.measure import fit_memory, fresh_process
 from fastmlp.bench.workload import Workload
 from fastmlp.engines.kernels.records import BARRIER, Product, Update
-from fastmlp.engines.plan.cost import Task
+from fastmlp.engines.plan.task import Task
+
+from .helpers import run, run_python
 
 UPDATE_WORK = 24  # multiply-adds that take as long as one parameter's update
 
 
 def training_plan(workload, threads):
     net = network(workload, threads=threads)
-    task = Task("train", workload.batch, net.dtype, net.dtype, dropout=True, many_steps=True)
+    task = Task(
+        "train", workload.batch, net.dtype, targets=net.dtype, dropout=True, many_steps=True
+    )
     return net._learner.engine.make_plan(task, dry=True)
 
 
@@ -74,8 +79,8 @@ def test_the_workspace_does_not_grow_with_the_batch(native):
     "workload", [Workload("200-512-512-10", 65_536), Workload("1500-1500-10", 32)], ids=str
 )
 def test_memory_predicts_the_measured_peak(backend, workload):
-    with fresh_process() as run:
-        measured = run(fit_memory, workload, backend=backend, threads=2)
+    with fresh_process() as in_process:
+        measured = in_process(fit_memory, workload, backend=backend, threads=2)
     assert network(workload, backend=backend, threads=2).memory(workload.batch) == pytest.approx(
         measured, rel=0.2
     )
@@ -91,7 +96,7 @@ def test_the_array_record_matches_numpy():
     assert tuple((ctypes.c_ssize_t * 2).from_address(record.strides)) == array.strides
 
 
-def test_fit_neither_copies_x_nor_allocates_in_a_step(native):
+def test_fit_does_not_copy_x(native):
     X, y = np.zeros((20_000, 400), "u1"), np.zeros(20_000, int)
     net = MLP("400-8-2", backend=native)
     net.fit(X, y, 1, 4)
@@ -100,3 +105,38 @@ def test_fit_neither_copies_x_nor_allocates_in_a_step(native):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * len(X) + 2 * net._learner.model.planes.nbytes  # the order, and a snapshot
+
+
+COUNTING_MALLOC = """
+#include <stddef.h>
+long allocations;
+#define COUNTED(name, parameters, arguments) \\
+    void *__libc_##name parameters; \\
+    void *name parameters { allocations++; return __libc_##name arguments; }
+COUNTED(malloc, (size_t size), (size))
+COUNTED(calloc, (size_t count, size_t size), (count, size))
+COUNTED(realloc, (void *old, size_t size), (old, size))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="preloads a library over glibc")
+def test_a_step_allocates_nothing(native, tmp_path):
+    """It counts calls, since a peak misses memory that each step frees again."""
+    (tmp_path / "count.c").write_text(COUNTING_MALLOC)
+    run(["gcc", "-shared", "-fPIC", "count.c", "-o", "count.so"], cwd=tmp_path)
+    code = """
+        import ctypes, sys, numpy as np, fastmlp
+        counter = ctypes.c_long.in_dll(ctypes.CDLL(sys.argv[2]), "allocations")
+        net = fastmlp.MLP("20-16-2", dropout=0.1, backend=sys.argv[1])
+        def allocations(steps):
+            X, y, before = np.ones((4 * steps, 20)), np.zeros(4 * steps, int), counter.value
+            net.fit(X, y, 1, 4)
+            return counter.value - before
+        allocations(100)
+        print(allocations(100), allocations(5100))
+    """
+    library = tmp_path / "count.so"
+    output = run_python(code, native, library, LD_PRELOAD=library, PYTHONMALLOC="malloc")
+    few, many = map(int, output.split())
+    assert few > 0  # the counter works
+    assert many - few < 500  # for 5,000 more steps

@@ -29,17 +29,16 @@ def test_narrower_vectors(native, cpu, target):
 )
 def test_numba_emits_full_vectors(tmp_path, cpu, register):
     code = """
-        import functools
+        import numpy as np
+        from fastmlp.engines import backends
+        from fastmlp.engines.kernels.catalogue import Kernel
         from fastmlp.formulas import activations, bodies
-        from fastmlp.engines.kernels import elementwise, products
-        from fastmlp.engines.emit import jit
-        target = jit.target()
-        tile = {"vectors": 2, "heights": (4,), "bf16": False}
-        tape = bodies.activate(activations.tanh, "train").trace(32)
-        for emit, options in (products.product, tile), (elementwise.activate, {"tape": tape}):
-            bound = functools.partial(emit, **options)
-            kernel = jit.compile_kernel(emit.__name__, bound, "f4", target.lanes(4))
-            print(kernel._library.get_asm_str())
+        single = np.dtype("f4")
+        for kernel in (
+            Kernel.of("product", single, vectors=2, bf16=False),
+            Kernel.of_formula(bodies.activate(activations.tanh, "train"), single),
+        ):
+            print(backends.native("numba").compile(kernel)._library.get_asm_str())
     """
     assembly = run_python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
     arithmetic = [
@@ -52,13 +51,17 @@ def test_numba_emits_full_vectors(tmp_path, cpu, register):
     assert ("fmadd" in assembly) == (cpu != "generic")
 
 
-def built_copy(folder, flags):
+def built_copy(folder, flags, more_losses=""):
     for name in ("fastmlp", "csrc", "tests"):
         shutil.copytree(
             ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "__pycache__")
         )
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
+    losses = folder / "fastmlp" / "formulas" / "losses.py"
+    losses.write_text(
+        losses.read_text("utf-8").replace("\nLOSSES =", more_losses + "\nLOSSES ="), "utf-8"
+    )
     run(
         [sys.executable, "setup.py", "build_ext", "--inplace"],
         1800,
@@ -69,8 +72,29 @@ def built_copy(folder, flags):
     )
 
 
-def test_c_compiles_without_warnings(c_backend, tmp_path):
-    built_copy(tmp_path, "-Werror")
+TWO_PARAMETERS = """
+@loss
+def lopsided(y, target, m, *, over=1.0, under=1.0):
+    return m.where(y > target, over, under) * (y - target) ** 2
+
+@lopsided.derivative
+def _(y, target, m, *, over, under):
+    return 2 * m.where(y > target, over, under) * (y - target)
+"""
+
+
+def test_a_new_loss_builds_without_warnings_and_runs_on_all_backends(c_backend, tmp_path):
+    built_copy(tmp_path, "-Werror", TWO_PARAMETERS)
+    code = """
+        from fastmlp import MLP, losses
+        for backend in ("numba", "c", "numpy"):
+            net = MLP("1-1", loss=losses.lopsided(under=5, over=3), backend=backend)
+            net.weights = [[[1]]]
+            loss, gradient = net.loss_and_gradient([[2], [4]], [1, 6])
+            print(loss, gradient.tolist())
+    """
+    # The errors are 1 and -2, so the losses are 3 and 20, and their slopes 6 and -20.
+    assert run_python(code, cwd=tmp_path, PYTHONPATH=tmp_path) == "11.5 [-34.0, -7.0]\n" * 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's libasan")
@@ -83,6 +107,7 @@ def test_c_under_sanitizers(c_backend, tmp_path):
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0",
         "FASTMLP_TEST_BACKENDS": "c",
+        "PYTHONPATH": tmp_path,
     }
     where = run_python("import fastmlp._kernels as k; print(k.__file__)", cwd=tmp_path, **sanitized)
     assert where.startswith(str(tmp_path))

@@ -1,6 +1,7 @@
 """Threads, forks, signals and leaks."""
 
 import platform
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 
 from fastmlp import MLP
+from fastmlp.base.system import C_LIBRARY
+from fastmlp.engines import native_engine, team
 
-from .helpers import blobs, run_python
+from .helpers import assert_same_bits, blobs, forced_split, python_command, run_python
 
 X, Y = blobs(2048, 200)
 PRELUDE = """
@@ -31,12 +34,88 @@ def test_children_train_after_the_parent_has(native, method):
         from concurrent.futures import ProcessPoolExecutor
         net = threaded(backend)
         net.fit(X, Y, 1)
-        assert threading.active_count() == 2
         with ProcessPoolExecutor(2, multiprocessing.get_context(sys.argv[2])) as pool:
             results = [pool.submit(type(net).fit, net, X, Y, 2) for _ in range(2)]
             print([each.result() for each in results] == [net.fit(X, Y, 2)] * 2)
     """
     assert run_python(PRELUDE + code, native, method, timeout=120).strip() == "True"
+
+
+@pytest.mark.parametrize("split", [(2, 1), (1, 2), (2, 2, 48), (1, 3, 48)], ids=str)
+@pytest.mark.parametrize("help_", ["no team", "no helpers"])
+def test_one_thread_running_all_parts_gives_the_teams_bits(native, monkeypatch, split, help_):
+    def trained():
+        net = threaded(native, dropout=0.1)
+        return net, net.fit(X, Y, 2, 120).loss, net.input_gradient(X, Y).tolist()
+
+    with forced_split(*split):
+        helped, *expected = trained()
+        if help_ == "no team":
+            monkeypatch.setattr(native_engine, "free_team", lambda backend, size: 0)
+        else:
+            monkeypatch.setattr(team, "_teams", {})
+            monkeypatch.setattr(team, "_start_thread", lambda function, seat: -1)
+        alone, *results = trained()
+    assert results == expected
+    assert_same_bits(alone, helped)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_helpers_take_part_of_the_work(native):
+    code = """
+        net = threaded(backend)
+        before = set(os.listdir("/proc/self/task"))
+        net.fit(X, Y, 1)
+        [helper] = set(os.listdir("/proc/self/task")) - before
+        def cpu_ticks():
+            return int(open(f"/proc/self/task/{helper}/stat").read().rpartition(")")[2].split()[11])
+        while cpu_ticks() < 3:
+            net.fit(X, Y, 20)
+    """
+    run_python(PRELUDE + code, native, timeout=120)
+
+
+def test_a_busy_machine_gives_the_same_bits(native):
+    quiet, crowded = threaded(native), threaded(native)
+    quiet.fit(X, Y, 20)
+    spin = python_command("import time; end = time.time() + 60\nwhile time.time() < end: pass")
+    load = [subprocess.Popen(spin) for _ in range(3)]
+    try:
+        crowded.fit(X, Y, 20)
+    finally:
+        for process in load:
+            process.kill()
+            process.wait()
+    assert_same_bits(crowded, quiet)
+
+
+def test_gevents_patches_do_no_harm(native):
+    code = """
+        import sys, gevent.monkey
+        gevent.monkey.patch_all()
+        import gevent, numpy as np, fastmlp
+        net = fastmlp.MLP("200-300-3", backend=sys.argv[1], threads=2)
+        X = np.ones((4096, 200))
+        jobs = [gevent.spawn(net.fit, X, np.zeros(4096), 2), gevent.spawn(net.predict, X)]
+        print([len(job.get()) for job in jobs])
+    """
+    assert run_python(code, native, timeout=120) == "[2, 4096]\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the modes' numbers are x86's")
+@pytest.mark.parametrize("mode", [0x400, 0x800, 0xC00], ids=["down", "up", "toward zero"])
+def test_kernels_ignore_the_callers_rounding_mode_and_keep_it(native, mode):
+    nearest, other = threaded(native), threaded(native)
+    nearest.fit(X, Y, 2)
+    C_LIBRARY.fesetround(mode)
+    try:
+        other.fit(X, Y, 2)
+        predicted = other.predict(X[:1])
+        assert C_LIBRARY.fegetround() == mode
+    finally:
+        C_LIBRARY.fesetround(0)
+    assert_same_bits(other, nearest)
+    np.testing.assert_array_equal(predicted, nearest.predict(X[:1]))
 
 
 def test_the_callers_float_mode_is_untouched(native):
@@ -79,11 +158,14 @@ def test_ctrl_c_stops_a_long_full_batch_step(native):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_idle_helpers_sleep_and_do_not_hold_up_the_exit(native):
     code = """
-        threaded(backend).fit(X, Y, 1)
-        [helper] = [each for each in threading.enumerate() if each.name.startswith("fastmlp")]
+        net = threaded(backend)
+        before = set(os.listdir("/proc/self/task"))
+        net.fit(X, Y, 1)
+        [helper] = set(os.listdir("/proc/self/task")) - before
         def state():
-            status = open(f"/proc/self/task/{helper.native_id}/stat").read()
+            status = open(f"/proc/self/task/{helper}/stat").read()
             return status.rpartition(")")[2].split()[0]
+        time.sleep(0.5)  # the longest rest is shorter
         while state() != "S":
             time.sleep(0.01)
         print({state() for _ in range(100)})

@@ -12,11 +12,18 @@ def aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
     return raw[skip : skip + count * dtype.itemsize].view(dtype)
 
 
+def units(count: int, unit: int) -> int:
+    """How many it takes to hold `count`."""
+    return (count + unit - 1) // unit
+
+
 def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
+    return units(count, unit) * unit
 
 
 def row_stride(columns: int, itemsize: int) -> int:
     """Whole cache lines, and one more where rows would otherwise crowd into few cache sets."""
     size = round_up(columns * itemsize, LINE_BYTES)
-    return (size + LINE_BYTES * (size % 512 == 0)) // itemsize
+    if size % 512 == 0:
+        size += LINE_BYTES
+    return size // itemsize

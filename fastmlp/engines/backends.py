@@ -2,12 +2,12 @@
 
 import functools
 import os
-from typing import Any
 
 from ..base.checks import look_up
 from ..base.errors import BackendError
 from ..model.model import Model
 from .engine import Engine
+from .kernels.catalogue import Backend
 from .native_engine import NativeEngine
 from .numpy_engine import NumpyEngine
 
@@ -15,17 +15,17 @@ BACKENDS = ("numba", "c", "numpy")  # in the order that "auto" tries them
 
 
 @functools.cache
-def _load(name: str) -> Any:
-    """A native backend's kernels, or the reason that there are none."""
+def _load(name: str) -> Backend | str:
+    """A native backend, or the reason that it cannot run."""
     try:
         if name == "numba":
-            from .numba_backend import NumbaKernels
+            from .numba_backend import NumbaBackend
 
-            return NumbaKernels()
-        from .c_backend import CKernels
+            return NumbaBackend()
+        from .c_backend import CBackend
 
-        return CKernels()
-    except (ImportError, OSError) as error:
+        return CBackend()
+    except Exception as error:  # a change in Numba's private interface may raise anything
         return f"{type(error).__name__}: {error}"
 
 
@@ -35,19 +35,21 @@ def unavailable(name: str) -> str | None:
     return loaded if isinstance(loaded, str) else None
 
 
-def kernels(name: str) -> Any:
-    if reason := unavailable(name):
-        raise BackendError(f"the {name} backend cannot run: {reason}")
-    return _load(name)
+def native(name: str) -> Backend:
+    loaded = _load(name)
+    if isinstance(loaded, str):
+        raise BackendError(f"the {name} backend cannot run: {loaded}")
+    return loaded
 
 
 def _objection(name: str, model: Model, precision: str) -> str | None:
     if name == "c" and (custom := model.architecture.custom_formulas):
         return f"it holds only the built-in formulas; {custom[0]} needs backend='numba'"
-    reason = unavailable(name)
-    if not reason and precision == "bf16" and not (name == "numba" and _load(name).target.bf16):
-        return "precision='bf16' needs backend='numba' on a CPU with AVX512-BF16"
-    return reason
+    if reason := unavailable(name):
+        return reason
+    if precision == "bf16" and (name == "numpy" or not native(name).target.bf16):
+        return "precision='bf16' needs the backend 'numba' or 'c', on a CPU with AVX512-BF16"
+    return None
 
 
 def make_engine(model: Model, backend: str, threads: int | None, precision: str) -> Engine:
@@ -58,5 +60,5 @@ def make_engine(model: Model, backend: str, threads: int | None, precision: str)
         if not (objection := _objection(name, model, precision)):
             if name == "numpy":
                 return NumpyEngine(model, threads)
-            return NativeEngine(model, threads, _load(name), precision == "bf16")
+            return NativeEngine(model, threads, native(name), precision == "bf16")
     raise BackendError(f"backend {backend!r} cannot run: {objection}")

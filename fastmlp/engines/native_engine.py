@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base.buffers import round_up
 from ..base.errors import DivergenceError, OutOfRange
 from ..base.machine import default_threads
 from ..data.arrays import SparseRows
@@ -15,11 +16,12 @@ from ..formulas.bodies import PERMUTE
 from ..formulas.shuffle import domain_bits
 from ..model.model import Model
 from .engine import Engine, Gradients, Order, Sums, selection
-from .kernels.records import INVALID, KERNEL_TYPE, Shuffle
-from .kernels.target import Kernels
-from .plan.cost import Task, choose_split
+from .kernels.catalogue import Backend, Kernel
+from .kernels.records import INVALID, KERNEL_TYPE, Shuffle, array_address
+from .plan.cost import choose_split
 from .plan.plan import Plan
-from .plan.team import run_on_team
+from .plan.task import Goal, Task
+from .team import free_team
 
 MAX_PLANS = 8
 MANY_STEPS = 16
@@ -27,18 +29,19 @@ MANY_STEPS = 16
 
 def _bucket(rows: int) -> int:
     """Rounded up to four significant bits, so that similar sizes share a plan."""
-    spare = rows.bit_length() - 4
-    return rows if spare <= 0 else -(-rows >> spare) << spare
+    return round_up(rows, 1 << max(0, rows.bit_length() - 4))
 
 
-def _task(goal: str, rows: int, data: Data, **options: Any) -> Task:
-    inputs, targets = data.inputs, None if data.targets is None else data.targets.dtype
-    kind = 1 << (len(inputs.values) // len(inputs)).bit_length() if data.sparse else inputs.dtype
+def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
+    inputs, entries = data.inputs, 0
+    if data.sparse:  # the next power of two, so that similar matrices share a plan
+        inputs, entries = inputs.values, 1 << (len(inputs.values) // len(inputs)).bit_length()
     return Task(
         goal,
         _bucket(rows),
-        kind,
-        targets,
+        inputs.dtype,
+        entries,
+        None if data.targets is None else data.targets.dtype,
         data.labelled,
         data.weights is not None,
         data.factors is not None,
@@ -52,10 +55,13 @@ def _dense_prediction(rows: int, dtype: np.dtype, layer: int | None, raw: bool) 
 
 
 class NativeEngine(Engine):
-    def __init__(self, model: Model, threads: int | None, kernels: Kernels, bf16: bool) -> None:
+    def __init__(self, model: Model, threads: int | None, backend: Backend, bf16: bool) -> None:
         super().__init__(model, threads)
-        self.name, self.kernels, self.bf16 = kernels.name, kernels, bf16
-        self.dtype, self.layers = model.architecture.dtype, model.architecture.layers
+        self.name = backend.name
+        self.backend = backend
+        self.bf16 = bf16
+        self.dtype = model.architecture.dtype
+        self.layers = model.architecture.layers
         self._convertible_rows = 4 * WINDOW_BYTES // (8 * self.layers[0])  # at a time
         # Idle plans. A call takes one out while it runs, so concurrent calls each get their own.
         self._plans: dict[Task, Plan] = {}
@@ -65,8 +71,8 @@ class NativeEngine(Engine):
 
     def make_plan(self, task: Task, dry: bool = False) -> Plan:
         threads = self.threads or default_threads()
-        split = choose_split(self.model.architecture, self.kernels.target, task, threads)
-        return Plan(self.model, task, split, self.kernels, self.bf16, dry)
+        split = choose_split(self.model.architecture, self.backend.target, task, threads)
+        return Plan(self.model, task, split, self.backend, self.bf16, dry)
 
     def _take(self, plans: dict[Task, Plan], task: Task) -> Plan:
         if plan := plans.pop(task, None):
@@ -76,19 +82,28 @@ class NativeEngine(Engine):
         return self.make_plan(task)
 
     def _run(self, plan: Plan, data: Data, order: Order, batch: int) -> Sums:
+        """The job only borrows the arrays, so they must live until it returns."""
         job, inputs = plan.job, data.inputs
         if type(inputs) is SparseRows:
-            job.indices, job.offsets, inputs = id(inputs.indices), id(inputs.offsets), inputs.values
-        job.inputs, job.targets, job.weights = id(inputs), id(data.targets), id(data.weights)
-        job.factors = id(data.factors)
+            job.indices = array_address(inputs.indices)
+            job.offsets = array_address(inputs.offsets)
+            inputs = inputs.values
+        job.inputs = array_address(inputs)
+        if plan.task.targets is not None:
+            job.targets = array_address(data.targets)
+        if plan.task.weighted:
+            job.weights = array_address(data.weights)
+        if plan.task.factored:
+            job.factors = array_address(data.factors)
         if type(order) is range:
-            job.order, job.begin, job.end = 0, order.start, order.stop
+            job.order, job.begin, job.end = None, order.start, order.stop
         else:
             order = np.ascontiguousarray(order, np.int64)
-            job.order, job.begin, job.end = id(order), 0, len(order)
+            job.order, job.begin, job.end = array_address(order), 0, len(order)
         job.batch = batch
-        alone = plan.threads == 1
-        if status := self.kernels.run(plan.address) if alone else run_on_team(self.kernels, plan):
+        if plan.threads > 1:
+            job.team = free_team(self.backend, plan.threads)
+        if status := self.backend.run(plan.address):
             raise OutOfRange if status == INVALID else DivergenceError
         return Sums(job.loss, job.weight, job.penalty)
 
@@ -113,7 +128,7 @@ class NativeEngine(Engine):
 
     def _one_pass(
         self,
-        goal: str,
+        goal: Goal,
         data: Data,
         order: Order,
         outputs: np.ndarray | None = None,
@@ -125,8 +140,10 @@ class NativeEngine(Engine):
         plans, sums, gradient = self._plans, Sums(), None
         for position, piece, rows in self._converted(data, order):
             task = _task(goal, len(rows), piece, dropout=step is not None, **options)
-            plan, written = self._take(plans, task), None if outputs is None else outputs[position:]
-            plan.job.outputs = id(written)
+            plan = self._take(plans, task)
+            if outputs is not None:
+                written = outputs[position:]
+                plan.job.outputs = array_address(written)
             plan.job.step_offset = (step or 0) - int(self.model.settings.steps)
             for start in range(0, len(rows), plan.rows_per_call):
                 part = rows[start : start + plan.rows_per_call]
@@ -147,11 +164,12 @@ class NativeEngine(Engine):
         if type(inputs) is np.ndarray and step is None:
             # A short cut for repeated small calls, where each Python operation counts.
             task = _dense_prediction(rows, inputs.dtype, layer, raw)
-            if (plan := plans.pop(task, None)) and plan.threads == 1 and rows <= plan.rows_per_call:
+            plan = plans.pop(task, None)
+            if plan and plan.threads == 1 and rows <= plan.rows_per_call:
                 job = plan.job
-                job.inputs, job.outputs = id(inputs), id(outputs)
+                job.inputs, job.outputs = array_address(inputs), array_address(outputs)
                 job.begin, job.end, job.batch = 0, rows, rows
-                if self.kernels.run(plan.address):
+                if self.backend.run(plan.address):
                     raise OutOfRange
                 plans[task] = plan
                 return outputs
@@ -161,53 +179,65 @@ class NativeEngine(Engine):
         return outputs
 
     def evaluate(self, data: Data, order: Order) -> Sums:
-        return self._one_pass("evaluate", data, order)[0]
+        sums, _ = self._one_pass("evaluate", data, order)
+        return sums
 
     def gradient(
         self, data: Data, order: Order, first_row: int | None = None
     ) -> tuple[Sums, np.ndarray]:
         step = None if first_row is None else int(self.model.settings.steps)
-        return self._one_pass("gradient", data, order, None, step, first_row or 0)
+        return self._one_pass("gradient", data, order, step=step, first_row=first_row or 0)
 
     def backward(
         self, data: Data, upstream: bool, raw: bool, step: int | None, by_inputs: bool
     ) -> Gradients:
-        by_inputs = by_inputs and not data.sparse
-        outputs = np.empty((len(data), self.layers[0]), self.dtype) if by_inputs else None
-        goal, rows = "backward" if by_inputs else "gradient", range(len(data))
-        return self._one_pass(goal, data, rows, outputs, step, raw=raw, upstream=upstream)[
-            1
-        ], outputs
+        at_inputs = None
+        if by_inputs and not data.sparse:
+            at_inputs = np.empty((len(data), self.layers[0]), self.dtype)
+        goal: Goal = "gradient" if at_inputs is None else "backward"
+        _, gradient = self._one_pass(
+            goal, data, range(len(data)), at_inputs, step, raw=raw, upstream=upstream
+        )
+        return gradient, at_inputs
 
     def update(self, gradient: np.ndarray, weight: float) -> float:
         plans, task = self._plans, Task("update", 1, self.dtype)
         plans[task] = plan = self._take(plans, task)
-        plan.gradient[...], plan.job.given_weight = gradient, weight
-        return self._run(plan, Data(None), range(1), 1).penalty
+        plan.gradient[...] = gradient
+        plan.job.given_weight = weight
+        return self._run(plan, Data(gradient), range(1), 1).penalty
 
     def train(self, data: Data, order: Order, batch_size: int) -> Sums:
-        plans, count = self._plans, len(order)
-        batch_size, total = min(batch_size, count), Sums()
-        if self._is_direct(data):
-            task = _task(
-                "train", batch_size, data, dropout=True, many_steps=count >= MANY_STEPS * batch_size
-            )
-            plans[task] = plan = self._take(plans, task)  # one thread at a time may train
-            if count <= plan.rows_per_call:
-                return self.model.lock.alone(self._run, plan, data, order, batch_size)
-            if size := plan.rows_per_call // batch_size * batch_size:
-                for start in range(0, count, size):
-                    total = total.plus(
-                        self.model.lock.alone(
-                            self._run, plan, data, order[start : start + size], batch_size
-                        )
-                    )
-                return total
-        elif batch_size <= self._convertible_rows:
+        batch_size = min(batch_size, len(order))
+        total = Sums()
+        if not self._is_direct(data):
+            if batch_size > self._convertible_rows:
+                return super().train(data, order, batch_size)
             for _, piece, rows in self._converted(data, order, batch_size):
                 total = total.plus(self.train(piece, rows, batch_size))
             return total
-        return super().train(data, order, batch_size)  # each step is too long for one call
+
+        many_steps = len(order) >= MANY_STEPS * batch_size
+        task = _task("train", batch_size, data, dropout=True, many_steps=many_steps)
+        while len(order) > 0:
+            done, sums = self.model.lock.alone(self._train_briefly, task, data, order, batch_size)
+            total, order = total.plus(sums), order[done:]
+        return total
+
+    def _train_briefly(
+        self, task: Task, data: Data, order: Order, batch_size: int
+    ) -> tuple[int, Sums]:
+        """As many whole steps as one call should take. Returns their rows and their sums.
+
+        It finds its plan anew, since another thread may have changed the model since the last.
+        """
+        plans = self._plans
+        plans[task] = plan = self._take(plans, task)
+        if len(order) <= plan.rows_per_call:
+            return len(order), self._run(plan, data, order, batch_size)
+        if rows := plan.rows_per_call // batch_size * batch_size:
+            return rows, self._run(plan, data, order[:rows], batch_size)
+        return batch_size, self._step(data, order[:batch_size])  # which takes several calls
 
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
         order, bits = np.empty(count + 1, np.int64), domain_bits(count)
@@ -217,12 +247,13 @@ class NativeEngine(Engine):
 
     @functools.cached_property
     def _shuffle(self) -> Any:
-        return KERNEL_TYPE(self.kernels.formula(PERMUTE, np.dtype("f8")))
+        return KERNEL_TYPE(self.backend.address(Kernel.of_formula(PERMUTE, self.dtype)))
 
     def workspace_bytes(self, batch_size: int) -> int:
-        task = Task(
-            "train", _bucket(batch_size), self.dtype, self.dtype, dropout=True, many_steps=True
-        )
+        rows = _bucket(batch_size)
+        task = Task("train", rows, self.dtype, targets=self.dtype, dropout=True, many_steps=True)
         plan = self.make_plan(task, dry=True)
+        if plan.rows_per_call >= batch_size:
+            return plan.arena.size
         # A step that is cut into calls also holds their summed gradient, and the update's copy.
-        return plan.arena.size + 2 * self.model.planes[0].nbytes * (plan.rows_per_call < batch_size)
+        return plan.arena.size + 2 * self.model.planes[0].nbytes

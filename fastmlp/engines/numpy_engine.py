@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,9 @@ from ..formulas.objective import ANY_REAL, Range
 from ..formulas.outputs import pull_back
 from ..formulas.shuffle import domain_bits, permute
 from ..model.affine import Affine
+from ..model.architecture import Architecture
 from ..model.model import Model
+from ..model.parameters import Parameter
 from .engine import Engine, Gradients, Order, Sums, selection
 
 
@@ -29,11 +32,15 @@ class NumpyEngine(Engine):
 
     def __init__(self, model: Model, threads: int | None) -> None:
         super().__init__(model, threads)
-        self.architecture, self.dtype = model.architecture, model.architecture.dtype
+        self.dtype = model.architecture.dtype
         self.m: Any = NumpyMath(self.dtype, self.architecture.layers[-1])
         self._gradient = np.zeros(model.layout.size, self.dtype)
         self._weight_gradients = model.layout.weights(self._gradient)
         self._bias_gradients = model.layout.biases(self._gradient)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.model.architecture  # which is replaced when its dropout is assigned
 
     @contextlib.contextmanager
     def _arithmetic(self) -> Iterator[None]:
@@ -55,11 +62,9 @@ class NumpyEngine(Engine):
             return self._load(inputs, scaling)
         if scaling and scaling.shift.any():
             return self._load(inputs.matrix.toarray(), scaling)
-        return (
-            inputs.matrix.multiply(scaling.scale.astype(self.dtype)).tocsr()
-            if scaling
-            else inputs.matrix
-        )
+        if scaling:
+            return inputs.matrix.multiply(scaling.scale.astype(self.dtype)).tocsr()
+        return inputs.matrix
 
     def _forward(
         self, inputs: Any, masks: tuple[int, int] | None, slopes: list[Any] | None = None
@@ -72,17 +77,21 @@ class NumpyEngine(Engine):
             y = np.asarray(activation.value(x, m), self.dtype)
             slope = None if slopes is None else activation.require_slope()(x, y, m)
             if masks and (rate := self.architecture.dropout[layer]):
-                key, step = (
-                    np.full((1, 1), n % 2**32, "u4") for n in (model.layer_key(layer), masks[0])
-                )
-                rows = np.arange(masks[1], masks[1] + len(x)).astype("u4")[:, None]
-                arguments: Any = key, step, rows, np.arange(x.shape[1], dtype="u4"), rate, m
-                mask: Any = dropout_mask(*arguments)
+                mask = self._dropout_mask(layer, x.shape, *masks, rate)
                 y, slope = y * mask, None if slope is None else slope * mask
             values.append(y)
             if slopes is not None:
                 slopes.append(slope)
         return [*values, values[-1] @ model.weights[-1] + model.biases[-1]]
+
+    def _dropout_mask(
+        self, layer: int, shape: tuple[int, ...], step: int, first_row: int, rate: Any
+    ) -> Any:
+        key: Any = np.full((1, 1), self.model.layer_key(layer), "u4")
+        steps: Any = np.full((1, 1), step % 2**32, "u4")
+        rows: Any = np.arange(first_row, first_row + shape[0]).astype("u4")[:, None]
+        units: Any = np.arange(shape[1], dtype="u4")
+        return dropout_mask(key, steps, rows, units, rate, self.m)
 
     def _loss(self, data: Data, z: Any) -> tuple[Sums, np.ndarray]:
         """The sums, and the summed loss's gradient at z."""
@@ -109,6 +118,8 @@ class NumpyEngine(Engine):
             total += float(np.broadcast_to(values, z.shape).sum(dtype="f8"))
             slope = formula.slope(seen, targets, m, **term.parameters) * factor
             delta += slope if formula.on_logits else pull_back(architecture.output, z, slope, m)
+        if not np.isscalar(weights):
+            delta = np.where(weights > 0, delta, 0)  # 0 × an overflow would be NaN
         return Sums(total, float(np.broadcast_to(counts, (len(z), 1)).sum(dtype="f8"))), delta
 
     def _backward(self, values: list[Any], slopes: list[Any], delta: np.ndarray) -> np.ndarray:
@@ -121,19 +132,21 @@ class NumpyEngine(Engine):
                 delta *= slopes[layer - 1]
         return delta
 
+    def _windows(self, rows: int, sparse: bool) -> Iterator[slice]:
+        """So many rows at a time that the widest dense layer stays small."""
+        layers = self.architecture.layers
+        return windows(rows, max(layers[1:] if sparse else layers))
+
     def forward(
         self, inputs: Any, layer: int | None = None, raw: bool = False, step: int | None = None
     ) -> np.ndarray:
-        layers, index = self.architecture.layers, -1 if layer is None else layer + 1
-        results, scaling = (
-            np.empty((len(inputs), layers[index]), self.dtype),
-            self.model.output_scaling,
-        )
+        index = -1 if layer is None else layer + 1
+        results = np.empty((len(inputs), self.architecture.layers[index]), self.dtype)
+        scaling = self.model.output_scaling
         with self._arithmetic():
-            for rows in windows(len(inputs), max(layers[isinstance(inputs, SparseRows) :])):
-                y: Any = self._forward(inputs[rows], None if step is None else (step, rows.start))[
-                    index
-                ]
+            for rows in self._windows(len(inputs), isinstance(inputs, SparseRows)):
+                masks = None if step is None else (step, rows.start)
+                y: Any = self._forward(inputs[rows], masks)[index]
                 if layer is None and not raw:
                     y = self.architecture.output.value(y, self.m)
                     y = scaling(y, self.dtype) if scaling else y
@@ -143,7 +156,7 @@ class NumpyEngine(Engine):
     def evaluate(self, data: Data, order: Order) -> Sums:
         total = Sums()
         with self._arithmetic():
-            for rows in windows(len(order), max(self.architecture.layers[data.sparse :])):
+            for rows in self._windows(len(order), data.sparse):
                 batch = data.take(selection(order[rows]))
                 total = total.plus(self._loss(batch, self._forward(batch.inputs, None)[-1])[0])
         return total
@@ -181,26 +194,35 @@ class NumpyEngine(Engine):
             delta, scaling = delta @ model.weights[0].T, model.input_scaling
             return self._gradient, scaling.derivative(delta, self.dtype) if scaling else delta
 
+    @property
+    def _spans(self) -> Iterator[tuple[Parameter, slice]]:
+        """Runs of parameters that the optimizer treats alike, each with one of them."""
+        table = self.model.layout.parameters.values()
+        for _, run in groupby(table, lambda each: (each.rate_factor, each.decays, each.penalized)):
+            alike = list(run)
+            yield alike[0], slice(alike[0].span.start, alike[-1].span.stop)
+
     def update(self, gradient: np.ndarray, weight: float) -> float:
-        model, settings, split = self.model, self.model.settings, self.model.layout.bias(0).offset
+        model, settings = self.model, self.model.settings
         with self._arithmetic():
             squares: Any = float(gradient @ gradient)
             if not squares < math.inf:
                 raise DivergenceError
-            batch: Any = weight, squares, NumpyMath(np.dtype("f8"))
-            derived = {k: float(v) for k, v in updates.advance(settings, settings, *batch).items()}  # type: ignore[arg-type]
-            scalars, weights = SimpleNamespace(**derived), model.planes[0, :split]
-            penalty = scalars.l2 and scalars.l2 * float(weights @ weights) / 2
-            for part, penalized in ((slice(split), 1), (slice(split, None), 0)):
-                state: Any = model.live_planes[:, part]
-                g = updates.full_gradient(state[0], gradient[part], penalized, scalars)  # type: ignore[arg-type]
-                new = updates.RULES[model.rule].apply(
-                    state[0], g, g * g, scalars, self.m, *state[1:]
-                )
-                for plane, values in zip(state, new, strict=True):
+            given: Any = settings
+            derived = updates.advance(given, given, weight, squares, NumpyMath(np.dtype("f8")))  # type: ignore[arg-type]
+            step = SimpleNamespace(**{name: float(value) for name, value in derived.items()})  # type: ignore[arg-type]
+            penalty = 0.0
+            for parameter, span in self._spans:
+                old: Any = model.live_planes[:, span]  # the weights, and their moments
+                if parameter.penalized and step.l2 > 0:
+                    penalty += step.l2 * float(old[0] @ old[0]) / 2
+                scalars = SimpleNamespace(**updates.for_parameter(step, parameter))
+                g = updates.full_gradient(old[0], gradient[span], scalars)  # type: ignore[arg-type]
+                new = updates.RULES[model.rule].apply(old[0], g, g * g, scalars, self.m, *old[1:])
+                for plane, values in zip(old, new, strict=True):
                     plane[...] = values
         for name in updates.CLOCK:
-            setattr(settings, name, derived[name])
+            setattr(settings, name, getattr(step, name))
         return penalty
 
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:

@@ -85,8 +85,8 @@ def update(name: str) -> Body:
     states = ("moment1", "moment2")[: rule.moments]
 
     def compute(m: Math) -> Results:
-        given = _inputs(m, ("weight", "gradient", "penalized", *updates.SCALARS))
-        g = updates.full_gradient(given.weight, given.gradient, given.penalized, given)
+        given = _inputs(m, ("weight", "gradient", *updates.RULE_SCALARS))
+        g = updates.full_gradient(given.weight, given.gradient, given)
         square = g * g
         usable = square < math.inf  # the rest counts as 0, so that no weight ever becomes NaN
         gradient = m.where(usable, g, 0), m.where(usable, square, 0)

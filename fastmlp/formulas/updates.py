@@ -14,7 +14,7 @@ SETTINGS = (
 # Advanced by each update: the count, and the powers β1ᵗ and β2ᵗ.
 CLOCK = ("steps", "beta1_power", "beta2_power")
 # Derived for each step.
-SCALARS = ("scale", "decay", "l2", "shrink", "rate", "keep1", "keep2", "take1", "take2", "eps")
+SCALARS = ("scale", "decay", "l2", "shrinkage", "rate", "keep1", "keep2", "take1", "take2", "eps")
 
 
 def advance(given: Any, clock: Any, weight: Lanes, squares: Lanes, m: Math) -> dict[str, Lanes]:
@@ -34,7 +34,7 @@ def advance(given: Any, clock: Any, weight: Lanes, squares: Lanes, m: Math) -> d
         "scale": clipped / weight,
         "decay": given.coupled_decay,
         "l2": given.l2 + given.l2_total / weight,
-        "shrink": 1 - given.lr * given.decoupled_decay,
+        "shrinkage": given.lr * given.decoupled_decay,
         "rate": m.where(in_velocity, 1, given.lr * correction / (1 - beta1_power)),
         "keep1": given.beta1 + given.momentum,  # an optimizer has one or the other
         "take1": m.where(in_velocity, given.lr, 1 - given.beta1),
@@ -44,9 +44,23 @@ def advance(given: Any, clock: Any, weight: Lanes, squares: Lanes, m: Math) -> d
     }
 
 
-def full_gradient(w: Lanes, summed: Lanes, penalized: Any, s: Any) -> Lanes:
-    """The batch's mean gradient with weight decay and, unless w is a bias, L2."""
-    return summed * s.scale + w * (s.decay + s.l2 * penalized)
+# What a rule sees: the scalars as they apply to one entry of the parameter table.
+RULE_SCALARS = ("scale", "decay", "shrink", "rate", "keep1", "keep2", "take1", "take2", "eps")
+
+
+def for_parameter(step: Any, parameter: Any) -> dict[str, Any]:
+    """The RULE_SCALARS, from a step's SCALARS and a parameter's traits, as float64 numbers."""
+    own = {
+        "decay": step.decay * parameter.decays + step.l2 * parameter.penalized,
+        "shrink": 1 - step.shrinkage * (parameter.rate_factor * parameter.decays),
+        "rate": step.rate * parameter.rate_factor,
+    }
+    return {name: own[name] if name in own else getattr(step, name) for name in RULE_SCALARS}
+
+
+def full_gradient(w: Lanes, summed: Lanes, s: Any) -> Lanes:
+    """The batch's mean gradient, with weight decay and L2."""
+    return summed * s.scale + w * s.decay
 
 
 class Rule(NamedTuple):

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import hashlib
-import platform
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
@@ -16,37 +16,33 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from ..kernels.target import TARGETS, Target
+from ...base.system import rounding_to_nearest
 from .digest import source_digest
-from .llvm import Emitter, Value
 
-X86 = platform.machine().lower() in ("x86_64", "amd64")
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_dispatchers: list[Any] = []  # they own the entry points' code
-_bodies: list[Callable[..., None]] = []  # the kernel being compiled; the compiler lock guards it
+# (renderer, the arguments' values) → the result's value
+Writer = Callable[[Any, list[Any]], Any]
+
+# Numba's settings that change machine code. Its own cache key holds none of them.
+CODE_SETTINGS = (
+    *("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX", "DISABLE_INTEL_SVML"),
+    *("DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "BOUNDSCHECK", "ENABLE_PROFILING"),
+    *("DEBUG_JIT", "DEBUG_NRT", "LLVM_REFPRUNE_PASS", "JIT_COVERAGE"),
+)
+
+_compiled: list[Any] = []  # they own the machine code, whose addresses plans hold
+_writers: list[Writer] = []  # of the function being compiled; the compiler lock guards it
 
 
-@functools.cache
-def target() -> Target:
-    """The instruction set that Numba compiles for, which the user may have overridden."""
-    _, name, listed = cpu_target.target_context.codegen().magic_tuple()
-    features = set(listed.split(","))
-    if not X86:
-        return TARGETS["portable"]
-    # With an empty feature list, LLVM takes the features from the CPU's name.
-    if "+avx512f" in features or (not listed and name in ("skylake-avx512", "x86-64-v4")):
-        return TARGETS["avx512"]._replace(bf16="+avx512bf16" in features)
-    if "+avx2" in features or (not listed and name in ("haswell", "skylake", "x86-64-v3")):
-        return TARGETS["avx2"]
-    return TARGETS["portable"]
+def cpu() -> tuple[str, str]:
+    """The name and the features that Numba compiles for, which the user may have overridden."""
+    _, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return name, features
 
 
 @functools.cache
 def _fingerprint() -> str:
-    """Numba hashes only a function's own file, but kernels depend on the others too."""
-    return source_digest("engines/kernels/*.py", "engines/emit/*.py") + repr(
-        cpu_target.target_context.codegen().magic_tuple()
-    )
+    """Numba hashes only a function's own file, but kernels depend on much more."""
+    return repr((source_digest(), cpu(), numba.__version__, llvmlite.__version__))
 
 
 class _SealedCache(FunctionCache):
@@ -54,7 +50,8 @@ class _SealedCache(FunctionCache):
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self.folder, self.stem = Path(self.cache_path), function.__qualname__
+        self.folder = Path(self.cache_path)
+        self.stem = function.__qualname__
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob(f"*{self.stem}*.nb[ic]"))
@@ -77,64 +74,65 @@ class _SealedCache(FunctionCache):
             (self.folder / f"{self.stem}.seal").write_bytes(self._checksums())
 
 
-def _cached(make: Callable[[Any], Any], function: Any, name: str, recipe: str = "") -> Any:
-    """`make(function)`, not yet compiled, cached under a name that no other machine code shares."""
-    digest = hashlib.sha256((_fingerprint() + name + recipe).encode()).hexdigest()[:20]
-    function.__qualname__ = f"{name}_{digest}"
-    made = make(function)
-    with contextlib.suppress(RuntimeError):  # there is no folder to write to
-        made._cache = _SealedCache(function)
-    return made
+@intrinsic
+def _written_body(typing_context: Any, *given: Any) -> Any:
+    """In jitted code, this call becomes the instructions that the current writer emits."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        from .llvm import LlvmRenderer
+        from .values import Value
+
+        out = LlvmRenderer(builder)
+        raws = numba.core.cgutils.unpack_tuple(builder, arguments[0])
+        return _writers[-1](out, [Value(out, raw, "i8") for raw in raws]).raw
+
+    return numba.int64(numba.types.StarArgUniTuple(numba.int64, len(given))), lower
 
 
-def compile_entry(function: Any, arguments: int) -> Callable[..., int]:
-    """A function of integers for Python to call. It releases the GIL."""
-    make = numba.njit(nogil=True, **OPTIONS)
-    with global_compiler_lock:
-        _dispatchers.append(_cached(make, function, function.__name__))
-        return _dispatchers[-1].compile(numba.int64(*[numba.int64] * arguments))
+def _shell(name: str, recipe: str, arguments: int) -> Any:
+    """A new function of one or four integers, under a name that no other machine code shares."""
+
+    def of_one(address: int) -> int:
+        return _written_body(address)
+
+    def of_four(op: int, worker: int, first: int, count: int) -> int:
+        return _written_body(op, worker, first, count)
+
+    function: Any = {1: of_one, 4: of_four}[arguments]
+    settings = [getattr(numba.config, setting, None) for setting in CODE_SETTINGS]
+    digest = hashlib.sha256(repr((_fingerprint(), settings, name, recipe)).encode())
+    function.__qualname__ = f"{name}_{digest.hexdigest()[:20]}"
+    return function
 
 
-def integer_intrinsic(emit: Callable[..., Value | None]) -> Any:
-    """Make `emit(k, *integers)` callable from jitted code. It returns an int64, 0 for None."""
-
-    def typer(context: Any, *given: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            k = Emitter(builder)
-            raws = numba.core.cgutils.unpack_tuple(builder, arguments[0])
-            result = emit(k, *(Value(k, raw, "i8") for raw in raws))
-            return (k.constant(0) if result is None else result.to("i8")).raw
-
-        return numba.int64(numba.types.StarArgUniTuple(numba.int64, len(given))), lower
-
-    return intrinsic(typer)
-
-
-@integer_intrinsic
-def _emit_body(k: Emitter, *arguments: Value) -> None:
-    _bodies[-1](k.builder, *arguments)
-
-
-def compile_kernel(
-    name: str, emit: Callable[..., None], dtype: str, lanes: int, recipe: str = ""
-) -> Any:
-    """A C function `(op, worker, row, rows)` with the body that `emit(k, ...)` writes."""
-
-    def body(builder: Any, *arguments: Value) -> None:
-        k = Emitter(builder, dtype, lanes)
-        emit(k, *(Value(k, each.raw, "i8") for each in arguments))
-
-    def kernel(op: int, worker: int, row: int, rows: int) -> int:
-        return _emit_body(op, worker, row, rows)
-
-    make = functools.partial(
-        CFunc, sig=((numba.int64,) * 4, numba.int32), locals={}, options={"_nrt": False}
-    )
-    with global_compiler_lock:
-        _bodies.append(body)
+@contextlib.contextmanager
+def _compiling(compiler: Any, function: Any, write: Writer) -> Iterator[None]:
+    # Constants are rounded while a kernel is written, and the cache would keep them so.
+    with global_compiler_lock, rounding_to_nearest():
+        with contextlib.suppress(RuntimeError):  # there is no folder to write to
+            compiler._cache = _SealedCache(function)
+        _compiled.append(compiler)
+        _writers.append(write)
         try:
-            compiled = _cached(make, kernel, f"{name}_{dtype}x{lanes}", recipe)
-            compiled.compile()
-            return compiled
+            yield
         finally:
-            _bodies.pop()
+            _writers.pop()
+
+
+def compile_entry(name: str, write: Writer) -> Callable[[int], int]:
+    """A function of one integer for Python to call. It releases the GIL."""
+    function = _shell(name, "entry", 1)
+    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    dispatcher = numba.njit(**options)(function)
+    with _compiling(dispatcher, function, write):
+        return dispatcher.compile(numba.int64(numba.int64))
+
+
+def compile_function(name: str, recipe: str, arguments: int, write: Writer) -> Any:
+    """A C function of integers, with `address` and `ctypes`. `recipe` must decide its code."""
+    function = _shell(name, recipe, arguments)
+    signature = (numba.int64,) * arguments, numba.int32
+    compiled = CFunc(function, signature, locals={}, options={"_nrt": False})
+    with _compiling(compiled, function, write):
+        compiled.compile()
+    return compiled

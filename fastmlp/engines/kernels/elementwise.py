@@ -1,19 +1,24 @@
-"""Kernels that loop a formula over a buffer. Contracts: native/records.py."""
+"""Kernels that loop a formula over a buffer. Contracts: records.py."""
 
 import math
+from typing import Any
 
+from ...formulas import updates
 from ...formulas.lanes import REDUCTIONS, Tape
 from ...formulas.objective import MAX_PARAMETERS
-from ...formulas.updates import SCALARS, SETTINGS
-from ..emit.llvm import Emitter, Value, Variable
-from .records import Activate, Head, Job, Settings, Shuffle, Update, Worker
+from ...formulas.shuffle import KEYS
+from ...model.settings import Settings
+from ..emit.emitter import Emitter
+from ..emit.values import Value, Variable
+from .records import Activate, Head, Job, Shuffle, Update, Worker
 
 
 def activate(
     k: Emitter, address: Value, worker: Value, first: Value, rows: Value, *, tape: Tape
 ) -> None:
+    """values = f(values), (rows, columns), with the slopes and dropout if the formula has them."""
     op, state = k.read(Activate, address), k.read(Worker, worker)
-    step = state.steps.to("i8") + k.field(Job, state.job, "step_offset").load()
+    step = state.steps.to("i8") + k.view(Job, state.job).step_offset
     lane_numbers = k.constant(range(k.lanes), k.bits_dtype, k.lanes)
 
     def bits(integer: Value) -> Value:
@@ -27,6 +32,7 @@ def activate(
             }
             inputs = {
                 "x": places["y"].load(k.lanes),
+                # A dropout mask is a hash of these, so it does not depend on who computes it.
                 "key": bits(op.key),
                 "step": bits(step),
                 "row": bits(state.batch_row + op.first_row + row),
@@ -37,83 +43,108 @@ def activate(
                 places[name].store(result)
 
 
-def head(k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, tape: Tape) -> None:
+def head(
+    k: Emitter, address: Value, worker: Value, _first: Value, rows: Value, *, tape: Tape
+) -> None:
+    """A loss term or an output function, on buffers of (columns, rows): a vector holds rows.
+
+    A sum over a row's outputs is then a plain sum of vectors. Each such reduction takes one pass
+    over the columns, and a last pass gives the results.
+    """
     op, lanes, zero = k.read(Head, address), k.lanes, k.vector(0)
-    fixed = {f"parameter{i}": getattr(op, f"parameter{i}") for i in range(MAX_PARAMETERS)}
-    fixed = {name: k.vector(value) for name, value in (fixed | {"width": op.columns}).items()}
-    labelled = op.target_columns == 0
-
-    def inputs_at(row: Value, column: Value) -> dict[str, Value]:
-        def load(buffer: Value, index: Value) -> Value:
-            return (k.pointer(buffer) + index * op.stride + row).load(lanes)
-
-        def wrap(index: Value, period: Value) -> Value:
-            return k.where(index < period, index, index - period)
-
-        given = load(op.targets, k.where(labelled, 0, wrap(column, op.target_columns)))
-        one_hot = k.where(given == k.vector(column), k.vector(1), zero)
-        return fixed | {
-            "outputs": load(op.outputs, column),
-            "swapped": load(op.outputs, wrap(column + (op.columns >> 1), op.columns)),
-            "targets": k.where(labelled, one_hot, given),
-            "column": k.vector(column),
-        }
-
-    loss_total, weight_total = Variable(zero), Variable(zero)
+    loss_total, weight_total = Variable(zero, "loss_total"), Variable(zero, "weight_total")
     for row in k.range(0, rows, lanes):
-        reduced: dict[int, Value] = {}
-        for step, position in tape.steps.items():  # a pass over the columns for each reduction
-            if step.operation in REDUCTIONS:
-                adds = step.operation == "sum"
-                total = Variable(k.vector(0 if adds else -math.inf))
-                for column in k.range(0, op.columns):
-                    x = k.replay_until(tape, inputs_at(row, column), reduced)[step.operands[0]]
-                    total.value = total.value + x if adds else k.maximum(x, total.value)
-                reduced[position] = total.value
-
-        given = Variable(k.vector(1))
-        with k.when(op.weights != 0):
-            given.value = (k.pointer(op.weights) + row).load(lanes)
-        weight = k.where(k.vector(range(lanes)) < k.vector(rows - row), given.value, 0)
-        row_factor = Variable(k.vector(1))
-        with k.when(op.factors != 0):
-            row_factor.value = (k.pointer(op.factors) + row).load(lanes)
-        weight = k.where(row_factor.value > 0, weight, 0)
-        factor, row_loss = weight * row_factor.value * k.vector(op.factor), Variable(zero)
+        reduced = _reductions(k, op, tape, row)
+        weight, row_factor = (_given_or_one(k, each, row) for each in (op.weights, op.factors))
+        # The last vector's spare lanes hold anything, even NaN. They get no weight.
+        present = k.vector(range(lanes)) < k.vector(rows - row)
+        weight = k.where(present & (row_factor > 0), weight, 0)
+        factor = weight * row_factor * k.vector(op.factor)
+        row_loss = Variable(zero, "row_loss")
         for column in k.range(0, op.columns):
-            values = k.replay_until(tape, inputs_at(row, column), reduced)
+            values = k.replay_until(tape, _head_inputs(k, op, row, column), reduced)
             place = k.pointer(op.results) + column * op.stride + row
             old = k.where(op.accumulate != 0, place.load(lanes), 0)
-            place.store(values[tape.results["result"]] * factor + old)
+            result = values[tape.results["result"]] * factor + old
+            place.store(k.where(weight > 0, result, 0))  # 0 × an overflow would be NaN
             if "loss" in tape.results:
                 row_loss.value += values[tape.results["loss"]]
         loss_total.value += k.where(weight > 0, row_loss.value * factor, 0)
         weight_total.value += weight
 
     if "loss" in tape.results:
-        k.field(Worker, worker, "loss").increase(loss_total.value.total().to("f8"))
+        tallies = k.view(Worker, worker)
+        tallies.loss += loss_total.value.total().to("f8")
         with k.when(op.counts != 0):
-            k.field(Worker, worker, "weight").increase(weight_total.value.total().to("f8"))
+            tallies.weight += weight_total.value.total().to("f8")
+
+
+def _given_or_one(k: Emitter, buffer: Value, row: Value) -> Value:
+    given = Variable(k.vector(1), "given")
+    with k.when(buffer != 0):
+        given.value = (k.pointer(buffer) + row).load(k.lanes)
+    return given.value
+
+
+def _head_inputs(k: Emitter, op: Any, row: Value, column: Value) -> dict[str, Value]:
+    """All that a formula may ask of one output, for a vector of rows."""
+
+    def load(buffer: Value, index: Value) -> Value:
+        return (k.pointer(buffer) + index * op.stride + row).load(k.lanes)
+
+    def wrap(index: Value, period: Value) -> Value:
+        return k.where(index < period, index, index - period)
+
+    labelled = op.target_columns == 0
+    given = load(op.targets, k.where(labelled, 0, wrap(column, op.target_columns)))
+    one_hot = k.where(given == k.vector(column), k.vector(1), 0)
+    parameters = [f"parameter{i}" for i in range(MAX_PARAMETERS)]
+    return {name: k.vector(getattr(op, name)) for name in parameters} | {
+        "outputs": load(op.outputs, column),
+        "swapped": load(op.outputs, wrap(column + (op.columns >> 1), op.columns)),
+        "targets": k.where(labelled, one_hot, given),
+        "column": k.vector(column),
+        "width": k.vector(op.columns),
+    }
+
+
+def _reductions(k: Emitter, op: Any, tape: Tape, row: Value) -> dict[int, Value]:
+    """The formula's sums and maxima over these rows' outputs, by their places on the tape."""
+    reduced: dict[int, Value] = {}
+    for step, position in tape.steps.items():
+        if step.operation in REDUCTIONS:
+            adds = step.operation == "sum"
+            total = Variable(k.vector(0 if adds else -math.inf), f"row_{step.operation}")
+            for column in k.range(0, op.columns):
+                values = k.replay_until(tape, _head_inputs(k, op, row, column), reduced)
+                x = values[step.operands[0]]
+                total.value = total.value + x if adds else k.maximum(x, total.value)
+            reduced[position] = total.value
+    return reduced
 
 
 def update(
     k: Emitter, address: Value, worker: Value, first: Value, rows: Value, *, tape: Tape
 ) -> None:
-    op, state, lanes = k.read(Update, address), k.read(Worker, worker), k.lanes
-    scalars = {name: k.vector(getattr(state, name)) for name in SCALARS}
-    scalars["penalized"] = k.vector(op.penalized)
-    planes = [name for name in ("weight", "moment1", "moment2") if name in tape.results]
-    gradient_row = k.where(op.transient != 0, first, 0)
-    tally = Variable(k.vector(0))
+    """Add up the parts of a gradient, and apply an optimizer's rule to (rows, columns) weights."""
+    op, lanes = k.read(Update, address), k.lanes
+    own_scalars = updates.for_parameter(k.read(Worker, worker), op)
+    scalars = {name: k.vector(value) for name, value in own_scalars.items()}
+    first_gradient_row = k.where(op.transient != 0, first, 0)
+    tally = Variable(k.vector(0), "tally")
     for row in k.range(first, first + rows):
-        weights, moments = (k.pointer(base) + row * op.stride for base in (op.weights, op.moments))
-        gradients = k.pointer(op.gradient) + (row - gradient_row) * op.gradient_stride
+        moments = k.pointer(op.moments) + row * op.stride
+        planes = {
+            "weight": k.pointer(op.weights) + row * op.stride,
+            "moment1": moments,
+            "moment2": moments + op.plane,
+        }
+        gradients = k.pointer(op.gradient) + (row - first_gradient_row) * op.gradient_stride
         for column in k.range(0, op.columns, lanes):
-            gradient = Variable((gradients + column).load(lanes))
+            gradient = Variable((gradients + column).load(lanes), "gradient")
             for part in k.range(1, op.parts):
                 gradient.value += (gradients + part * op.part_stride + column).load(lanes)
-            starts = weights, moments, moments + op.plane
-            places = {name: start + column for name, start in zip(planes, starts, strict=False)}
+            places = {name: planes[name] + column for name in planes if name in tape.results}
             old = {name: place.load(lanes) for name, place in places.items()}
             new = k.replay(tape, scalars | old | {"gradient": gradient.value})
             for name, place in places.items():
@@ -124,24 +155,27 @@ def update(
 
 
 def advance(
-    k: Emitter, _op: Value, worker: Value, _row: Value, _rows: Value, *, tape: Tape
+    k: Emitter, _op: Value, worker: Value, _first: Value, _count: Value, *, tape: Tape
 ) -> None:
     """In float64 scalars: move this worker's clock on, and derive the step's scalars."""
     state = k.read(Worker, worker)
-    settings = k.read(Settings, k.field(Job, state.job, "settings").load())
-    inputs = vars(state) | {name: getattr(settings, name) for name in SETTINGS}
+    settings = k.read(Settings, k.view(Job, state.job).settings)
+    inputs = vars(state) | {name: getattr(settings, name) for name in updates.SETTINGS}
     for name, value in k.replay(tape, inputs).items():
         k.field(Worker, worker, name).store(value)
 
 
 def shuffle(
-    k: Emitter, address: Value, _worker: Value, _row: Value, _rows: Value, *, tape: Tape
+    k: Emitter, address: Value, _worker: Value, _first: Value, _count: Value, *, tape: Tape
 ) -> None:
-    op, written = k.read(Shuffle, address), Variable(k.constant(0))
-    inputs = {name: value.splat(k.lanes) for name, value in vars(op).items()}
+    """Permute the integers up to a power of two, a vector at a time, and keep the small ones."""
+    op = k.read(Shuffle, address)
+    inputs = {name: getattr(op, name).to("u8").splat(k.lanes) for name in ("mask", "half", *KEYS)}
+    lane_numbers = k.constant(range(k.lanes), "u8", k.lanes)
+    written = Variable(k.constant(0), "written")
     for first in k.range(0, op.mask, k.lanes):
-        inputs["position"] = first.splat(k.lanes) + k.constant(range(k.lanes), "i8", k.lanes)
-        rows = k.replay(tape, inputs)["row"]
+        inputs["position"] = first.to("u8").splat(k.lanes) + lane_numbers
+        rows = k.replay(tape, inputs)["row"].view("i8")
         for row in map(rows.lane, range(k.lanes)):  # stored either way, so that nothing branches
             (k.pointer(op.order, "i8") + written.value).store(row)
             written.value += (row < op.count).to("i8")

@@ -1,9 +1,10 @@
-"""Kernels that move data: gather, scatter, transpose and pack. Contracts: native/records.py."""
+"""Kernels that move data: gather, scatter, transpose and pack. Contracts: records.py."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..emit.llvm import Emitter, Pointer, Value, Variable
+from ..emit.emitter import Emitter
+from ..emit.values import Pointer, Value, Variable
 from .records import Array, Job, Move, Rearrange, Worker
 
 
@@ -13,7 +14,7 @@ def array_data(k: Emitter, array: Value, dtype: Any) -> Pointer:
 
 def row_at(k: Emitter, job: Any, position: Value) -> Value:
     """The row of the data at a position in the job's order."""
-    row = Variable(position)
+    row = Variable(position, "row")
     with k.when(job.order != 0):
         row.value = (array_data(k, job.order, "i8") + position).load()
     return row.value
@@ -24,23 +25,19 @@ def _moved_array(k: Emitter, op: Any, dtype: Any) -> tuple[Pointer, Value, Value
     array = k.read(Array, k.pointer(op.array, "i8").load())
     strides = k.pointer(array.strides, "i8")
     row_bytes, column_bytes = strides.load(), (strides + (array.dimensions.to("i8") - 1)).load()
-    return (
-        k.pointer(array.data, dtype).skip(op.first_column * column_bytes),
-        row_bytes,
-        column_bytes,
-    )
+    start = k.pointer(array.data, dtype).skip(op.first_column * column_bytes)
+    return start, row_bytes, column_bytes
 
 
 def _widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[int], None]) -> None:
-    """Run `emit(lanes)` with the widest vector that fits in a row."""
-    waiting = Variable(columns == columns)
-    for lanes in sorted({k.lanes, min(k.lanes, 4)}, reverse=True):
-        fits = waiting.value & contiguous & (columns >= lanes)
-        waiting.value &= ~fits
-        with k.when(fits):
+    """Run `emit(lanes)` with the widest vector that fits in a row, or else element by element."""
+    choices = sorted({1, min(k.lanes, 4), k.lanes})
+    chosen = k.constant(1)
+    for lanes in choices[1:]:
+        chosen = k.where(contiguous & (columns >= lanes), lanes, chosen)
+    for lanes in choices:
+        with k.when(chosen == lanes):
             emit(lanes)
-    with k.when(waiting.value):
-        emit(1)
 
 
 def _vectors(k: Emitter, columns: Value, lanes: int) -> Iterator[Value]:
@@ -57,15 +54,26 @@ def _converted(k: Emitter, op: Any, x: Value, column: Value, scaled: bool) -> Va
 
 
 def gather(
-    k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, source: str, scaled: bool
+    k: Emitter,
+    address: Value,
+    worker: Value,
+    _first: Value,
+    rows: Value,
+    *,
+    source: str,
+    scaled: bool,
 ) -> None:
+    """Copy a block's rows out of the user's array: shuffled, converted, scaled and checked.
+
+    This is the only pass over that array, so the check costs nothing more.
+    """
     op, state = k.read(Move, address), k.read(Worker, worker)
     job = k.read(Job, state.job)
     data, row_bytes, column_bytes = _moved_array(k, op, source)
 
     def copy_rows(lanes: int) -> None:
         low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
-        valid = Variable(low <= high)
+        valid = Variable(low <= high, "valid")
         for row in k.range(0, rows):
             position = state.position + op.first_row + row
             later = k.minimum(position + op.lookahead, job.end - 1)
@@ -78,24 +86,23 @@ def gather(
                 valid.value &= (x >= low) & (x <= high)
                 (target + column).store(x)
         with k.when((~valid.value).any()):
-            k.field(Worker, worker, "invalid").store(k.constant(1))
+            k.view(Worker, worker).invalid = 1
 
     _widest_fit(k, op.columns, column_bytes == data.dtype.itemsize, copy_rows)
 
 
 def scatter(
-    k: Emitter, address: Value, worker: Value, _: Value, rows: Value, *, scaled: bool
+    k: Emitter, address: Value, worker: Value, _first: Value, rows: Value, *, scaled: bool
 ) -> None:
+    """Copy a block's rows of a buffer, scaled, into the array that goes back to the user."""
     op = k.read(Move, address)
-    first = k.field(Worker, worker, "position").load() + op.first_row
+    first = k.view(Worker, worker).position + op.first_row
     data, row_bytes, _ = _moved_array(k, op, k.dtype)
 
     def copy_rows(lanes: int) -> None:
         for row in k.range(0, rows):
-            source, target = (
-                k.pointer(op.buffer) + row * op.stride,
-                data.skip((first + row) * row_bytes),
-            )
+            source = k.pointer(op.buffer) + row * op.stride
+            target = data.skip((first + row) * row_bytes)
             for column in _vectors(k, op.columns, lanes):
                 x = (source + column).load(lanes)
                 (target + column).store(_converted(k, op, x, column, scaled))
@@ -109,10 +116,11 @@ def _zip_lanes(x: Value, y: Value, half: int) -> Value:
     return x.shuffle(y, [pick + side for pick in picks for side in (0, x.lanes)])
 
 
-def transpose(k: Emitter, address: Value, worker: Value, _: Value, live: Value) -> None:
+def transpose(k: Emitter, address: Value, worker: Value, _first: Value, count: Value) -> None:
+    """target = sourceᵀ, one square of lanes × lanes at a time, in registers."""
     op, lanes = k.read(Rearrange, address), k.lanes
-    rows = k.where(op.height != 0, op.height, live)
-    columns = k.where(op.height != 0, live, op.columns)
+    rows = k.where(op.height != 0, op.height, count)
+    columns = k.where(op.height != 0, count, op.columns)
     for row in k.range(0, rows, lanes):
         for column in k.range(0, columns, lanes):
             source = k.pointer(op.source) + row * op.source_stride + column
@@ -125,7 +133,7 @@ def transpose(k: Emitter, address: Value, worker: Value, _: Value, live: Value) 
                 (target + i * op.target_stride).store(vector)
 
 
-def pair_columns(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+def pair_columns(k: Emitter, address: Value, worker: Value, _first: Value, rows: Value) -> None:
     """Each float32 of the target holds two neighbouring columns' bfloat16."""
     op = k.read(Rearrange, address)
     for row in k.range(0, rows):
@@ -135,7 +143,7 @@ def pair_columns(k: Emitter, address: Value, worker: Value, _: Value, rows: Valu
             (target + column).store((source + column).load(k.lanes).to_bf16())
 
 
-def pair_rows(k: Emitter, address: Value, worker: Value, _: Value, rows: Value) -> None:
+def pair_rows(k: Emitter, address: Value, worker: Value, _first: Value, rows: Value) -> None:
     """Each float32 of the target holds two rows' bfloat16. A last odd row is paired with zeros."""
     op, lanes = k.read(Rearrange, address), k.lanes
     for row in k.range(0, rows, 2):

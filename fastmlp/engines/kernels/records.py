@@ -1,6 +1,6 @@
 """The records that Python writes and the kernels read. The build turns these into C structs.
 
-Every kernel is `kernel(op, worker, row, rows)`: do rows [row, row + rows) of `op`.
+An operation's kernel is `kernel(op, worker, first, count)`: do rows [first, first + count) of `op`.
 Strides count elements. A buffer's rows start on 64-byte lines and are padded to whole lines.
 """
 
@@ -16,16 +16,14 @@ Integer = ctypes.c_int64
 Real = ctypes.c_double
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, Address, Address, Integer, Integer)
 
-CONSTANTS = {
-    # Op.kind
-    "KERNEL": 0,
-    "BARRIER": 1,  # wait for all of the plan's threads
-    "COMMIT": 2,  # add up the tallies, decide whether to update, and derive the step's scalars
-    # Job.status
-    "INVALID": 1,  # a value in the data is outside its range
-    "DIVERGED": 2,
-}
-KERNEL, BARRIER, COMMIT, INVALID, DIVERGED = CONSTANTS.values()
+# Op.kind
+KERNEL = 0
+BARRIER = 1  # ends a stage: all workers arrive here before any goes on
+COMMIT = 2  # add up the tallies, decide whether to update, and derive the step's scalars
+
+# Job.status, if it is not 0
+INVALID = 1  # a value in the data is outside its range
+DIVERGED = 2
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -42,7 +40,7 @@ class Record(ctypes.Structure):
 
 
 class Array(Record):
-    """The start of a NumPy array object, as NumPy's C API fixes it. `id(array)` is its address.
+    """The start of a NumPy array object, as NumPy's C API fixes it.
 
     Reading it in the kernels saves the microsecond that Python needs for each `array.ctypes`.
     """
@@ -55,21 +53,42 @@ class Array(Record):
     ]
 
 
-class Team(Record):
-    """Where the threads of one job meet. `locks` holds one lock for each helper to sleep on.
+array_address = id  # in CPython, of the array's Array record
 
-    A thread at a barrier pauses `spins` times before it yields its core. An idle helper polls
-    `patience` times before it sleeps. `acquire`, `release` and `give_way` are C functions.
+
+class Team(Record):
+    """Where the `size` threads of one job meet; see threads.py. `seats` holds a Seat for each.
+
+    `acquire` to `clock` are C functions. A leader sets `busy` while it has the team. `stalled` is
+    the time that leaders have lost in long waits, and `arrivals` counts all stages ever finished.
     """
 
     _fields_ = [
-        *_fields(Address, "job locks acquire release give_way"),
-        *_fields(Integer, "spins patience"),
+        *_line_gap("gap0"),
+        *_fields(Address, "seats acquire release give_way clock"),
+        *_fields(Integer, "size sleepers stalled"),
         *_line_gap("gap1"),
-        ("arrivals", Integer),
+        ("busy", Integer),
         *_line_gap("gap2"),
-        ("finished", Integer),
+        ("job", Address),
+        ("arrivals", Integer),
         *_line_gap("gap3"),
+    ]
+
+
+class Seat(Record):
+    """One thread's place in a team. `ticket` is the number of its worker's next stage.
+
+    The first fields are a C timespec. A helper sleeps on `lock`, with `asleep` set if a leader
+    should wake it.
+    """
+
+    _fields_ = [
+        ("seconds", Integer),
+        ("nanoseconds", ctypes.c_int32),
+        *_fields(Address, "team lock"),
+        *_fields(Integer, "index ticket asleep"),
+        *_line_gap("gap"),
     ]
 
 
@@ -84,24 +103,29 @@ class Job(Record):
 
     _fields_ = [
         *_fields(Address, "inputs targets weights factors outputs order indices offsets"),
-        *_fields(Address, "workers team settings"),
+        *_fields(Address, "workers team settings run_stage"),
         *_fields(Integer, "threads groups block begin end batch row_offset step_offset status"),
         *_fields(Real, "given_weight loss weight penalty"),
     ]
 
 
 class Worker(Record):
-    """One thread's program and state.
+    """One part of a plan, usually run by a thread of its own, and how far it has come.
 
     `block_ops` run for each block, `closing_ops` end each step, and the other two frame the job.
-    Each is a list of addresses that ends in 0. The block is at `position` in the order, and at
-    `batch_row` in its batch.
-    `loss` to `invalid` are this step's tallies, which other threads read after a barrier.
+    Each is a table of addresses that ends in 0. `cursor` points into the table that `phase` names.
+
+    The step has `step_rows` rows, from `step_begin` in the job's order. Each group has a `share`
+    of them, and this one is `blocks_begin` rows into its share, with `rows_left`. So the block is
+    at `position` in the order, and at `batch_row` in its batch.
+
+    `loss` to `invalid` are this step's tallies, which other workers read after a barrier.
     """
 
     _fields_ = [
-        *_fields(Address, "job entry_ops block_ops closing_ops exit_ops"),
-        *_fields(Integer, "group position batch_row first_block meetings skipping status"),
+        *_fields(Address, "job entry_ops block_ops closing_ops exit_ops cursor"),
+        *_fields(Integer, "group phase step_begin step_rows share blocks_begin rows_left"),
+        *_fields(Integer, "position batch_row first_block skipping status"),
         *_fields(Real, "batch_weight batch_squares loss_sum rows_sum weight_squares penalty"),
         *_fields(Real, " ".join(CLOCK + SCALARS)),
         *_line_gap("gap1"),
@@ -214,15 +238,16 @@ class Head(Record):
 class Update(Record):
     """Adds up `parts` gradients and applies a rule to `weights`, whose `moments` lie `plane` apart.
 
-    If `transient`, the gradient holds only the rows of this call. The rule's tally, times
-    `penalized`, is added to the float64 at `tally`, if any.
+    If `transient`, the gradient holds only the rows of this call. The last three fields come from
+    the parameter table. The rule's tally, times `penalized`, is added to the float64 at `tally`,
+    if any.
     """
 
     _fields_ = [
         *HEADER,
         *_fields(Address, "weights moments gradient tally"),
         *_fields(Integer, "stride gradient_stride plane parts part_stride columns transient"),
-        ("penalized", Real),
+        *_fields(Real, "rate_factor decays penalized"),
     ]
 
 

@@ -1,18 +1,24 @@
-"""What the planner knows of an instruction set, and what it asks of a backend."""
+"""What the kernels and the planner assume of a CPU: its vectors, tiles and caches, in one place."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-import numpy as np
-
-from ...formulas.bodies import Body
+TALLEST_TILE = 8
 
 
 class Target(NamedTuple):
+    """Cache sizes are nominal, never detected, so that a CPU type always gives the same bits."""
+
     name: str
     vector_bytes: int
     registers: int
     bf16: bool = False
+
+    l2_bytes: int = 1 << 20
+    page_bytes: int = 4096  # hardware prefetchers run on to the end of a page
+    prefetch_bytes: int = 3072  # how far the gather reads ahead
+    strip_columns: int = 512  # so that a strip of c is still in the L1 cache for its finish
+    tile_depth: int = 1024  # so that a strip of a stays in the L1 cache across its tiles
+    bf16_least: int = 32  # packing pays only where each packed value is used this many times
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
@@ -23,28 +29,36 @@ class Target(NamedTuple):
         return self.registers // 8
 
     def tile_heights(self, vectors: int) -> tuple[int, ...]:
-        return (6 if vectors == self.tile_vectors else 8, 4, 2, 1)
+        """The first fills the registers, and the others take the rows that are left."""
+        return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 2, 1)
+
+    @property
+    def block_unit(self) -> int:
+        """Blocks are multiples of this many rows, and so of each tile height and vector length."""
+        return 48
+
+    @property
+    def block_bytes(self) -> int:
+        """For a block's values and deltas. The weights get the other half of the L2 cache."""
+        return self.l2_bytes // 2
+
+    @property
+    def panel_bytes(self) -> int:
+        """The piece of b that all strips of a pass over, which must stay in the L2 cache."""
+        return self.l2_bytes // 4
+
+    @property
+    def private_bytes(self) -> int:
+        """Up to this size of a model, each thread trains on a copy of its own rows.
+
+        Prefetchers read on past the end of a thread's rows, into rows that its neighbour is
+        updating. In a small model that can double a step's time.
+        """
+        return self.l2_bytes // 2
 
 
 TARGETS = {  # the fastest first
-    "avx512": Target("avx512", 64, 32),
-    "avx2": Target("avx2", 32, 16),
-    "portable": Target("portable", 16, 16),  # SSE2 or NEON
+    "avx512": Target("avx512", vector_bytes=64, registers=32),
+    "avx2": Target("avx2", vector_bytes=32, registers=16),
+    "portable": Target("portable", vector_bytes=16, registers=16),  # SSE2 or NEON
 }
-
-
-class Kernels(Protocol):
-    """A native backend. Kernels are given by their addresses."""
-
-    name: str
-    target: Target
-
-    @property
-    def run(self) -> Callable[[int], int]: ...
-
-    @property
-    def serve(self) -> Callable[[int, int], int]: ...
-
-    def kernel(self, family: str, dtype: np.dtype, **options: Any) -> int: ...
-
-    def formula(self, body: Body, dtype: np.dtype) -> int: ...

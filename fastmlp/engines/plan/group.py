@@ -5,241 +5,238 @@ layer's weights. It alone reads and updates them, so weights never move between 
 the members add up their partial sums; backward, they share their deltas.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...model.model import Model
-from ..kernels.records import BARRIER, Op, SparseProduct
-from .activating import activation_ops, is_linear
-from .cost import Task, divide, owned_inputs
+from ...model.parameters import Parameter
+from ..kernels.records import SparseProduct
+from .activating import ActivationOps, Share, is_linear
+from .arena import NOWHERE, Matrix
 from .head import HeadOps
 from .products import Finish, batch_product, column_sums, gradient_product
-from .program import Arena, Matrix, Program, batch_rows
-
-# (member, layer, is it the bias, rows of that array) → what updates them from gradient strips
-FusedUpdate = Callable[[Program, int, int, range], Finish]
+from .program import Program, batch_rows, meet
+from .task import Task, divide, owned_inputs
 
 
-def parameters(model: Model, base: int, layer: int) -> tuple[Matrix, Matrix]:
-    """A layer's weights and its bias (every row the same), in a flat buffer at `base`."""
-    layout, itemsize = model.layout, model.architecture.dtype.itemsize
-    weight, bias = layout.weight(layer), layout.bias(layer)
-    weights = Matrix(base + weight.offset * itemsize, weight.stride, itemsize)
-    return weights, Matrix(base + bias.offset * itemsize, 0, itemsize)
+class Gradient(Protocol):
+    """Where the backward pass leaves its results."""
+
+    @property
+    def overwritten(self) -> bool:
+        """Whether other operations write there too."""
+
+    def target(self, program: Program, parameter: Parameter, rows: range) -> Matrix | Finish:
+        """For these rows of a parameter: a matrix to add to, or what takes each strip."""
+
+
+class Owner(NamedTuple):
+    """A member, with its slice of one layer's inputs."""
+
+    program: Program
+    inputs: range
+    values: Matrix  # (block, inputs)
+    slopes: Matrix  # likewise, of the activation that made them
 
 
 class Group:
-    def __init__(
-        self, model: Model, task: Task, arena: Arena, block: int, members: list[Program]
-    ) -> None:
-        self.model, self.task, self.arena, self.members = model, task, arena, members
-        self.architecture, self.rows = model.architecture, range(block)
-        end = None if task.layer is None else task.layer + 2
-        self.layers = layers = self.architecture.layers[:end]
-        self.last = len(layers) - 2
-        # owned[l][m] are member m's inputs of layer l, and values[l][m] holds them.
-        self.owned = [
-            owned_inputs(self.architecture, layer, len(members)) for layer in range(self.last + 1)
-        ]
-        self.values = [
-            [arena.matrix(block, 1 if task.sparse and not layer else len(part)) for part in parts]
-            for layer, parts in enumerate(self.owned)
-        ]
-        # Like values. A slope is the activation's derivative, times any dropout mask.
-        rows = block * (task.learns or task.dropout)
-        self.slopes = [
-            [arena.matrix(rows, len(part)) for part in parts] for parts in self.owned[1:]
-        ]
-        # deltas[l] is for layer l's outputs. A lone member's overwrite its slopes.
-        shared = len(members) > 1
-        hidden = zip(layers[1:-1], self.slopes, strict=True)
-        self.deltas = [arena.matrix(rows, width) if shared else own[0] for width, own in hidden]
-        self.deltas.append(arena.matrix(block, layers[-1]))  # it first holds the last layer's sums
+    def __init__(self, model: Model, task: Task, block: int, members: list[Program]) -> None:
+        self.model = model
+        self.task = task
+        self.members = members
+        self.arena = members[0].arena
+        self.rows = range(block)
+        # The widths, as far as this task goes, and the last layer with weights among them.
+        self.widths = model.architecture.layers[: None if task.layer is None else task.layer + 2]
+        self.last = len(self.widths) - 2
+        # Members that get no inputs of a narrow layer are left out of its owners.
+        self.owners = [self._owners(layer) for layer in range(self.last + 1)]
+        # deltas[layer] is the gradient at that layer's sums: (block, fan_out).
+        self.deltas = [self._hidden_deltas(layer) for layer in range(self.last)]
+        self.deltas.append(self.arena.matrix(block, self.widths[-1]))  # it first holds the sums
+
+    def _owners(self, layer: int) -> list[Owner]:
+        task, block, owners = self.task, len(self.rows), []
+        slices = owned_inputs(self.model.architecture, layer, len(self.members))
+        for program, inputs in zip(self.members, slices, strict=True):
+            if len(inputs) > 0:
+                values = slopes = NOWHERE
+                if layer > 0 or not task.sparse:  # sparse rows are read where they lie
+                    values = self.arena.matrix(block, len(inputs))
+                if layer > 0 and (task.learns or task.dropout):
+                    slopes = self.arena.matrix(block, len(inputs))
+                owners.append(Owner(program, inputs, values, slopes))
+        return owners
+
+    def _hidden_deltas(self, layer: int) -> Matrix:
+        if len(self.members) == 1 or not self.task.learns:
+            return self.owners[layer + 1][0].slopes  # each delta replaces the slope that it needs
+        return self.arena.matrix(len(self.rows), self.widths[layer + 1])
+
+    def _weights(self, owner: Owner, layer: int) -> Matrix:
+        """The owner's rows of them."""
+        weights = self.arena.place(self.model.layout.weight(layer), owner.program.weights)
+        return weights.at(owner.inputs.start)
+
+    def _bias_owner(self, layer: int) -> Owner:
+        """The last, since it has the fewest inputs."""
+        return self.owners[layer][-1]
 
     def barrier(self) -> None:
-        for member in self.members if len(self.members) > 1 else ():
-            member.block_ops.append(Op(kind=BARRIER))
+        meet(self.members, "block_ops")
 
-    def _owners(self, layer: int) -> list[tuple[Program, range, Matrix]]:
-        owners = zip(self.members, self.owned[layer], self.values[layer], strict=True)
-        return [(member, part, values) for member, part, values in owners if part]
+    # Forward
 
     def forward(self) -> None:
-        for member, part, values in () if self.task.sparse else self._owners(0):
-            member.move(
-                "gather",
-                "inputs",
-                values,
-                self.rows,
-                part,
-                self.model.input_scaling,
-                source=self.task.inputs,
-            )
+        if not self.task.sparse:
+            scaling = self.model.input_scaling
+            for program, inputs, values, _ in self.owners[0]:
+                program.gather("inputs", self.task.inputs, values, self.rows, inputs, scaling)
         for layer in range(self.last + 1):
             if len(self.members) > 1:
                 self._exchange_sums(layer)
             else:
-                [(_, _, part, sums)] = self._receivers(layer)
-                with self._activation(self.members[0], layer, 0, self.rows, part, sums) as finish:
-                    self._sums(layer, 0, self.rows, part, sums, finish)
-        for member, rows, _, sums in self._receivers(self.last):
-            HeadOps(self.model, self.task, member, rows, sums, self.layers[-1]).emit()
+                [owner], [share] = self.owners[layer], self._shares(layer)
+                activation = ActivationOps(self.model, self.task, layer, share)
+                self._sums(layer, owner, share, share.values, activation.finish)
+                activation.add_rest()
+        for share in self._shares(self.last):
+            HeadOps(self.model, self.task, share).add()
 
-    def _receivers(self, layer: int) -> list[tuple[Program, range, range, Matrix]]:
-        """Who finishes which rows and columns of a layer's sums, and where.
+    def _shares(self, layer: int) -> list[Share]:
+        """Who finishes which of a layer's sums: the owners of the next layer's inputs.
 
         The last layer is divided by rows, since a loss needs a row's outputs together.
         """
         if layer < self.last:
-            return [(member, self.rows, part, own) for member, part, own in self._owners(layer + 1)]
-        shares = zip(
-            self.members, divide(len(self.rows), len(self.members), self.arena.lanes), strict=True
-        )
+            return [
+                Share(owner.program, self.rows, owner.inputs, owner.values, owner.slopes)
+                for owner in self.owners[layer + 1]
+            ]
+        slices = divide(len(self.rows), len(self.members), self.arena.lanes)
         return [
-            (m, rows, range(self.layers[-1]), self.deltas[-1].at(rows.start))
-            for m, rows in shares
-            if rows
+            Share(program, rows, range(self.widths[-1]), self.deltas[-1].at(rows.start), NOWHERE)
+            for program, rows in zip(self.members, slices, strict=True)
+            if len(rows) > 0
         ]
 
     def _exchange_sums(self, layer: int) -> None:
-        owners, receivers = self._owners(layer), self._receivers(layer)
-        inboxes = [
-            self.arena.matrix(len(owners) * len(rows), len(part)) for _, rows, part, _ in receivers
-        ]
-        for index, (sender, _, _) in enumerate(owners):
-            deliveries = zip(receivers, inboxes, strict=True)
-            others_first = sorted(deliveries, key=lambda each: each[0][0] is sender)
-            for (_, rows, part, _), inbox in others_first:
-                self._sums(layer, index, rows, part, inbox.at(index * len(rows)), None)
+        """Each owner sends a partial sum to each share's inbox, which stacks them by rows."""
+        owners, shares = self.owners[layer], self._shares(layer)
+        inboxes = [self.arena.matrix(len(owners) * len(s.rows), len(s.columns)) for s in shares]
+        deliveries = list(zip(shares, inboxes, strict=True))
+        for index, owner in enumerate(owners):
+            # Others' first, so that those lines can travel while it computes its own.
+            for share, inbox in sorted(deliveries, key=lambda d: d[0].program is owner.program):
+                self._sums(layer, owner, share, inbox.at(index * len(share.rows)), None)
         self.barrier()
-        for index, ((member, rows, part, sums), inbox) in enumerate(
-            zip(receivers, inboxes, strict=True)
-        ):
-            with self._activation(member, layer, index, rows, part, sums) as finish:
-                extent = {"columns": len(part), **batch_rows(rows)}
-                member.block_ops.append(
-                    member.add_up(inbox, len(owners), len(rows), sums, **extent)
-                )
-                member.block_ops += [finish(0, len(part))] if finish else []
+        for share, inbox in deliveries:
+            program, columns = share.program, len(share.columns)
+            op = program.add_up(
+                inbox,
+                share.values,
+                parts=len(owners),
+                part_stride=len(share.rows) * inbox.stride,
+                columns=columns,
+                **batch_rows(share.rows),
+            )
+            program.block_ops.append(op)
+            activation = ActivationOps(self.model, self.task, layer, share)
+            if activation.finish:
+                program.block_ops.append(activation.finish(0, columns))
+            activation.add_rest()
 
     def _sums(
-        self,
-        layer: int,
-        index: int,
-        rows: range,
-        columns: range,
-        sums: Matrix,
-        finish: Finish | None,
+        self, layer: int, owner: Owner, share: Share, sums: Matrix, finish: Finish | None
     ) -> None:
-        """One owner's inputs times its rows of the weights. The last owner also has the bias."""
-        owners, width = self._owners(layer), len(columns)
-        member, part, values = owners[index]
-        weights, bias = (
-            each.at(0, columns.start) for each in parameters(self.model, member.weights, layer)
-        )
-        start = bias if index == len(owners) - 1 else None
+        """sums = one owner's inputs × its rows of the weights, for a share's rows and columns."""
+        program, rows, width = owner.program, share.rows, len(share.columns)
+        weights = self._weights(owner, layer).at(0, share.columns.start)
+        start = NOWHERE
+        if owner is self._bias_owner(layer):
+            bias = self.arena.place(self.model.layout.bias(layer), program.weights)
+            start = bias.repeated.at(0, share.columns.start)
         if layer == 0 and self.task.sparse:
-            batch_product(member, values, weights, sums, rows, width, 0, start=start)
-            member.block_ops.append(self._sparse(sums, weights, rows, width, part, gradient=False))
-            member.block_ops += [finish(0, width)] if finish else []
+            # A product of no depth sets the sums to their start, and the entries add to them.
+            batch_product(program, NOWHERE, weights, sums, rows, width, 0, start=start)
+            self._sparse(owner, sums, weights, rows, width, gradient=False)
+            if finish:
+                program.block_ops.append(finish(0, width))
         else:
-            factors = values.at(rows.start), weights.at(part.start)
+            values, depth = owner.values.at(rows.start), len(owner.inputs)
             batch_product(
-                member, *factors, sums, rows, width, len(part), start=start, finish=finish
+                program, values, weights, sums, rows, width, depth, start=start, finish=finish
             )
 
-    def _activation(
-        self, member: Program, layer: int, index: int, rows: range, columns: range, values: Matrix
-    ) -> AbstractContextManager[Finish | None]:
-        """For the layer's receiver `index`."""
-        slopes = self.slopes[layer][index] if layer < self.last else values
-        return activation_ops(self.model, self.task, member, layer, rows, columns, values, slopes)
-
     def _sparse(
-        self,
-        dense: Matrix,
-        table: Matrix,
-        rows: range,
-        columns: int,
-        features: range,
-        gradient: bool,
+        self, owner: Owner, dense: Matrix, table: Matrix, rows: range, columns: int, gradient: bool
     ) -> SparseProduct:
-        scaling = self.model.input_scaling
-        return SparseProduct(
-            self.arena.kernel("sparse", gradient=gradient),
+        """`table` starts at the owner's first row."""
+        op = SparseProduct(
+            self.arena.kernel("sparse_product", gradient=gradient),
             dense=dense.address,
-            table=table.address,
-            scale=self.arena.hold(scaling.scale) if scaling else 0,
+            table=table.at(-owner.inputs.start).address,  # the kernel counts rows from feature 0
             dense_stride=dense.stride,
             table_stride=table.stride,
             columns=columns,
-            first_feature=features.start,
-            last_feature=features.stop,
+            first_feature=owner.inputs.start,
+            last_feature=owner.inputs.stop,
             **batch_rows(rows),
         )
+        if scaling := self.model.input_scaling:
+            op.scale = self.arena.hold(scaling.scale)
+        owner.program.block_ops.append(op)
+        return op
 
-    def backward(self, gradient: int | FusedUpdate, overwritten: bool = False) -> None:
-        """Sum the gradient into the flat buffer at this address, or update the weights right away.
+    # Backward
 
-        `overwritten` says that other operations write to that buffer too.
-        """
-        for layer in range(self.last, -1, -1):
-            for index, (member, part, _) in enumerate(self._owners(layer)):
-                if layer:
-                    gate = (
-                        None
-                        if is_linear(self.model, self.task, layer - 1)
-                        else self.slopes[layer - 1][index]
-                    )
-                    self._pass_deltas(
-                        member, layer, part, self.deltas[layer - 1].at(0, part.start), gate
-                    )
-            self._weight_gradient(layer, gradient, overwritten)
-            if layer:
-                self.barrier()
-        scaling = self.model.input_scaling
-        for member, part, values in self._owners(0) if self.task.goal == "backward" else ():
-            self._pass_deltas(member, 0, part, values, None)
-            member.move(
-                "scatter",
-                "outputs",
-                values,
-                self.rows,
-                part,
-                scaling.derivative if scaling else None,
-            )
+    def backward(self, gradient: Gradient) -> None:
+        """A layer passes its deltas back first, since its gradient may update the weights."""
+        for layer in range(self.last, 0, -1):
+            linear = is_linear(self.model, self.task, layer - 1)
+            for owner in self.owners[layer]:
+                deltas = self.deltas[layer - 1].at(0, owner.inputs.start)
+                self._pass_deltas(layer, owner, deltas, NOWHERE if linear else owner.slopes)
+            self._parameter_gradients(layer, gradient)
+            self.barrier()
+        self._parameter_gradients(0, gradient)
+        if self.task.goal == "backward":
+            scaling = self.model.input_scaling
+            for owner in self.owners[0]:
+                self._pass_deltas(0, owner, owner.values, NOWHERE)
+                derivative = scaling.derivative if scaling else None
+                owner.program.scatter(owner.values, self.rows, owner.inputs, derivative)
 
-    def _pass_deltas(
-        self, member: Program, layer: int, part: range, target: Matrix, gate: Matrix | None
-    ) -> None:
-        factors = (
-            self.deltas[layer],
-            parameters(self.model, member.weights, layer)[0].at(part.start).T,
-        )
+    def _pass_deltas(self, layer: int, owner: Owner, target: Matrix, gate: Matrix) -> None:
+        """target = (deltas × the owner's weightsᵀ) * gate: (block, the owner's inputs)."""
         batch_product(
-            member, *factors, target, self.rows, len(part), self.layers[layer + 1], gate=gate
+            owner.program,
+            self.deltas[layer],
+            self._weights(owner, layer).T,
+            target,
+            self.rows,
+            columns=len(owner.inputs),
+            depth=self.widths[layer + 1],
+            gate=gate,
         )
 
-    def _weight_gradient(self, layer: int, gradient: int | FusedUpdate, overwritten: bool) -> None:
-        deltas, width = self.deltas[layer], self.layers[layer + 1]
-
-        def target(member: Program, is_bias: int, part: range) -> Any:
-            if isinstance(gradient, int):
-                return parameters(self.model, gradient, layer)[is_bias].at(part.start)
-            return gradient(member, layer, is_bias, part)
-
-        for member, part, values in self._owners(layer):
+    def _parameter_gradients(self, layer: int, gradient: Gradient) -> None:
+        layout, deltas, width = self.model.layout, self.deltas[layer], self.widths[layer + 1]
+        for owner in self.owners[layer]:
+            target = gradient.target(owner.program, layout.weight(layer), owner.inputs)
             if layer == 0 and self.task.sparse:
-                table = target(member, 0, range(0))
-                op = self._sparse(deltas, table, self.rows, width, part, gradient=True)
-                op.touched = self.arena.hold(np.full(self.layers[0], overwritten, np.uint8))
-                op.keep_marks = overwritten
-                member.block_ops.append(op)
+                assert isinstance(target, Matrix)  # rows come in any order, so they are stored
+                op = self._sparse(owner, deltas, target, self.rows, width, gradient=True)
+                # Where others write too, any row may be stale, so all stay marked.
+                op.keep_marks = gradient.overwritten
+                marks = np.full(self.widths[0], gradient.overwritten, np.uint8)
+                op.touched = self.arena.hold(marks)
             else:
+                fan_in = len(owner.inputs)
                 gradient_product(
-                    member, values, deltas, target(member, 0, part), self.rows, len(part), width
+                    owner.program, owner.values, deltas, target, self.rows, fan_in, width
                 )
-        column_sums(member, deltas, target(member, 1, range(1)), self.rows, width)
+        program = self._bias_owner(layer).program
+        target = gradient.target(program, layout.bias(layer), range(1))
+        column_sums(program, deltas, target, self.rows, width)

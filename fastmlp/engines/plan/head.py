@@ -1,10 +1,8 @@
 """The operations around the output function and the loss.
 
-They work on transposed buffers, with rows in the lanes. A narrow output then wastes no lanes,
-and sums over a row need no shuffles.
+They work on transposed buffers, (outputs, rows), with rows in the lanes. A narrow output then
+wastes no lanes, and sums over a row need no shuffles.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -16,23 +14,27 @@ from ...formulas.objective import ANY_REAL, Range
 from ...model.affine import Affine
 from ...model.model import Model
 from ..kernels.records import Head
-from .cost import Task
-from .program import Matrix, Program, batch_rows
+from .activating import Share
+from .arena import Matrix
+from .program import batch_rows
+from .task import Task
 
 
 class HeadOps:
-    """For one thread's `rows`. Predictions or gradients overwrite their `sums`."""
+    """For one member's rows of the last layer. Predictions or gradients overwrite their sums."""
 
-    def __init__(
-        self, model: Model, task: Task, program: Program, rows: range, sums: Matrix, width: int
-    ) -> None:
-        self.model, self.task, self.program, self.arena = model, task, program, program.arena
-        self.rows, self.sums, self.width = rows, sums, width
-        final = not task.raw and task.layer is None
-        self.output = model.architecture.output if final else identity
-        self.scaling = model.output_scaling if final else None
+    def __init__(self, model: Model, task: Task, share: Share) -> None:
+        self.model = model
+        self.task = task
+        self.program = share.program
+        self.rows = share.rows
+        self.sums = share.values
+        self.width = len(share.columns)
+        reaches_the_end = not task.raw and task.layer is None
+        self.output = model.architecture.output if reaches_the_end else identity
+        self.scaling = model.output_scaling if reaches_the_end else None
 
-    def emit(self) -> None:
+    def add(self) -> None:
         if self.task.goal == "predict":
             self._predict()
         elif self.task.upstream:
@@ -41,24 +43,33 @@ class HeadOps:
             self._loss()
 
     def _buffer(self, columns: int) -> Matrix:
-        return self.arena.matrix(columns, len(self.rows))
+        return self.program.arena.matrix(columns, len(self.rows))
 
     def _into_lanes(self, source: Matrix, columns: int) -> Matrix:
-        return self.program.transpose(
-            source, self._buffer(columns), columns=columns, **batch_rows(self.rows)
-        )
+        target = self._buffer(columns)
+        return self.program.transpose(source, target, columns=columns, **batch_rows(self.rows))
 
     def _into_sums(self, source: Matrix) -> None:
         self.program.transpose(source, self.sums, height=self.width, **batch_rows(self.rows))
 
     def _gather(
-        self, array: str, dtype: Any, columns: int, scaling: Affine | None, limits: Range = ANY_REAL
+        self,
+        array: str,
+        dtype: np.dtype | None,
+        columns: int,
+        scaling: Affine | None = None,
+        limits: Range = ANY_REAL,
     ) -> Matrix:
-        buffer = self._buffer(1).T if columns == 1 else self.arena.matrix(len(self.rows), columns)
-        self.program.move(
-            "gather", array, buffer, self.rows, range(columns), scaling, limits, dtype
-        )
-        return buffer.T if columns == 1 else self._into_lanes(buffer, columns)
+        """One of the job's arrays, with rows in the lanes. A single column lands there directly."""
+        assert dtype is not None
+        program = self.program
+        if columns == 1:
+            buffer = self._buffer(1)
+            program.gather(array, dtype, buffer.T, self.rows, range(1), scaling, limits)
+            return buffer
+        buffer = program.arena.matrix(len(self.rows), columns)
+        program.gather(array, dtype, buffer, self.rows, range(columns), scaling, limits)
+        return self._into_lanes(buffer, columns)
 
     def _apply(
         self,
@@ -69,27 +80,28 @@ class HeadOps:
         **fields: float,
     ) -> Matrix:
         """Run a formula into a new buffer, or add its results `onto` an old one."""
-        results = onto or self._buffer(self.width)
+        results = self._buffer(self.width) if onto is None else onto
         op = Head(
-            self.arena.formula(body),
+            self.program.arena.formula(body),
             outputs=outputs.address,
             targets=targets.address,
             results=results.address,
             stride=outputs.stride,
             columns=self.width,
             accumulate=onto is not None,
-            **{"factor": 1, "target_columns": self.width, **fields, **batch_rows(self.rows)},
+            **{"factor": 1, "target_columns": self.width} | fields,
+            **batch_rows(self.rows),
         )
         self.program.block_ops.append(op)
         return results
 
+    def _predictions(self, sums: Matrix) -> Matrix:
+        return self._apply(bodies.output(self.output), sums, sums)
+
     def _predict(self) -> None:
         if self.output is not identity:
-            sums = self._into_lanes(self.sums, self.width)
-            self._into_sums(self._apply(bodies.output(self.output), sums, sums))
-        self.program.move(
-            "scatter", "outputs", self.sums, self.rows, range(self.width), self.scaling
-        )
+            self._into_sums(self._predictions(self._into_lanes(self.sums, self.width)))
+        self.program.scatter(self.sums, self.rows, range(self.width), self.scaling)
 
     def _pull_back(self) -> None:
         scaling = self.scaling.derivative if self.scaling else None
@@ -104,33 +116,38 @@ class HeadOps:
         columns = 1 if task.labelled else architecture.target_width
         limits = target_range(architecture, task.labelled)
         targets = self._gather("targets", task.targets, columns, self.model.target_scaling, limits)
-        weights = (
-            task.weighted and self._gather("weights", np.dtype("f8"), 1, None, NON_NEGATIVE).address
-        )
-        factors = (
-            task.factored and self._gather("factors", np.dtype("f8"), 1, None, NON_NEGATIVE).address
-        )
-        # Both by whether a term reads the output function's results or the sums themselves.
-        seen = {False: self._into_lanes(self.sums, self.width)}
-        slopes: dict[bool, Matrix] = {}
-        for index, term in enumerate(architecture.loss.terms):
-            mapped = self.output is not identity and not term.formula.on_logits
-            if mapped not in seen:
-                seen[True] = self._apply(bodies.output(self.output), seen[False], seen[False])
-            slopes[mapped] = self._apply(
+        shared = {"target_columns": 0 if task.labelled else columns}
+        for name, given in (("weights", task.weighted), ("factors", task.factored)):
+            if given:
+                shared[name] = self._gather(name, np.dtype("f8"), 1, limits=NON_NEGATIVE).address
+
+        def add_term(index: int, seen: Matrix, slopes: Matrix | None) -> Matrix:
+            term = architecture.loss.terms[index]
+            parameters = {f"parameter{i}": each for i, each in enumerate(term.parameters.values())}
+            return self._apply(
                 bodies.loss_term(term.formula),
-                seen[mapped],
+                seen,
                 targets,
-                slopes.get(mapped),
-                weights=int(weights),
-                factors=int(factors),
-                target_columns=0 if task.labelled else columns,
-                counts=index == 0,
+                slopes,
+                counts=index == 0,  # each row's weight counts once
                 factor=term.factor(self.width),
-                **{f"parameter{i}": value for i, value in enumerate(term.parameters.values())},
+                **shared,
+                **parameters,
             )
-        if task.learns:
-            if True in slopes:
-                body = bodies.output_gradient(self.output)
-                slopes[False] = self._apply(body, seen[False], slopes[True], slopes.get(False))
-            self._into_sums(slopes[False])
+
+        # A term reads either the sums or the predictions, and its slopes add up at the same place.
+        sums, at_sums = self._into_lanes(self.sums, self.width), None
+        predictions, at_predictions = None, None
+        for index, term in enumerate(architecture.loss.terms):
+            if self.output is identity or term.formula.on_logits:
+                at_sums = add_term(index, sums, at_sums)
+            else:
+                predictions = predictions or self._predictions(sums)
+                at_predictions = add_term(index, predictions, at_predictions)
+        if not task.learns:
+            return
+        if at_predictions is not None:
+            body = bodies.output_gradient(self.output)
+            at_sums = self._apply(body, sums, at_predictions, at_sums)
+        assert at_sums is not None
+        self._into_sums(at_sums)

@@ -1,92 +1,111 @@
-"""How a matrix product becomes operations: which kernel, and pieces that fit tiles and caches."""
+"""How a matrix product becomes operations: which kernel, and pieces that fit tiles and caches.
+
+Costs here count vector multiply-adds.
+"""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...base.buffers import units
 from ..kernels.records import Product
-from .cost import divide
-from .program import Matrix, Program, batch_rows
+from .arena import NOWHERE, Matrix
+from .program import Program, batch_rows
+from .task import divide
 
-PANEL_BYTES = 1 << 18  # the piece of b that all strips of a pass over, kept in the L2 cache
-MAX_DEPTH = 1024
-STRIP_COLUMNS = 512  # so that a strip of c is still in the L1 cache for its finish
-BF16_LEAST = 32  # packing pays only where each packed value is used this many times
-TRANSPOSE_COST = 5  # of one vector, in multiply-adds
+TRANSPOSE_COST = 5  # of one vector
 
 # (first column, columns) of a piece of c → the op that finishes its strips
 Finish = Callable[[int, int], Any]
-NOWHERE = Matrix(0, 0, 0)  # a null pointer wherever it is indexed
+
+
+class Panel(NamedTuple):
+    """Some columns of b and c, and the tile kernel whose width divides them."""
+
+    column: int
+    width: int
+    kernel: int
 
 
 def _vectors(program: Program, columns: int) -> int:
-    return -(-columns // program.arena.lanes)
+    return units(columns, program.arena.lanes)
 
 
-def _emit(
-    program: Program,
-    kernel: int,
-    batch: range,
-    a: Matrix,
-    b: Matrix,
-    c: Matrix,
-    start: Matrix,
-    gate: Matrix = NOWHERE,
-    finish: Any = None,
-    **fields: int,
+def _add_product(
+    program: Program, kernel: int, batch: range, finish: Any = None, **fields: Matrix | int
 ) -> None:
-    op = Product(kernel, a_depth_stride=a.step, **fields, **batch_rows(batch))
-    for name, matrix in ("a", a), ("b", b), ("c", c), ("start", start), ("gate", gate):
-        setattr(op, name, matrix.address)
-        setattr(op, f"{name}_stride", matrix.stride)
-    op.finish = program.arena.hold(finish) if finish else 0
+    """`fields` are those of the record. A matrix sets its address and its stride."""
+    op = Product(kernel, **batch_rows(batch))
+    for name, value in fields.items():
+        if isinstance(value, Matrix):
+            setattr(op, name, value.address)
+            setattr(op, f"{name}_stride", value.stride)
+            if name == "a":
+                op.a_depth_stride = value.step
+        else:
+            setattr(op, name, value)
+    if finish is not None:
+        op.finish = program.arena.hold(finish)
     program.block_ops.append(op)
 
 
-def _panels(
-    program: Program, columns: int, depth: int, bf16: bool
-) -> Iterator[tuple[int, int, int]]:
-    """(first column, columns, kernel), avoiding slow tiles of one vector."""
-    arena = program.arena
-    limit = min(STRIP_COLUMNS, PANEL_BYTES // (max(depth, 1) * arena.dtype.itemsize >> bf16))
-    widest = arena.target.tile_vectors
-    full, rest = divmod(_vectors(program, columns), widest)
-    tail = [rest] if rest else []
-    if rest == 1 and full and widest > 2:
-        full, tail = full - 1, [widest - 1, 2]
-    tile = widest * arena.lanes
-    pieces = divide(full * tile, -(-full // max(1, limit // tile)), tile) if full else []
-    start = 0
-    for width, vectors in [(len(piece), widest) for piece in pieces] + [
-        (n * arena.lanes, n) for n in tail
-    ]:
-        yield start, width, arena.kernel("product_bf16" if bf16 else "product", vectors=vectors)
-        start += width
+def _panels(program: Program, columns: int, depth: int, bf16: bool) -> Iterator[Panel]:
+    """The widest tiles, in panels that stay in cache, and then narrower ones for the rest."""
+    arena, target = program.arena, program.arena.target
+    widest = target.tile_vectors
+    full_tiles, rest = divmod(_vectors(program, columns), widest)
+    last_tiles = [rest] if rest else []  # in vectors
+    if rest == 1 and full_tiles and widest > 2:  # a tile of one vector is slow, so 4 + 1 is 3 + 2
+        full_tiles -= 1
+        last_tiles = [widest - 1, 2]
+
+    widths = []  # (columns, vectors in a tile)
+    if full_tiles:
+        tile = widest * arena.lanes
+        column_bytes = max(depth, 1) * (2 if bf16 else arena.dtype.itemsize)
+        most_tiles = max(1, min(target.strip_columns, target.panel_bytes // column_bytes) // tile)
+        pieces = divide(full_tiles * tile, units(full_tiles, most_tiles), tile)
+        widths = [(len(piece), widest) for piece in pieces]
+    widths += [(vectors * arena.lanes, vectors) for vectors in last_tiles]
+
+    column = 0
+    for width, vectors in widths:
+        yield Panel(column, width, arena.kernel("product", vectors=vectors, bf16=bf16))
+        column += width
+
+
+# For bfloat16, each float32 element of a factor holds two neighbours along the depth.
+
+
+def _uses_bf16(program: Program, *sides: int) -> bool:
+    return program.bf16 and min(sides) >= program.arena.target.bf16_least
+
+
+def _pairs(count: int) -> int:
+    return units(count, 2)
 
 
 def _pair_rows(
     program: Program, purpose: str, source: Matrix, columns: int, **extent: int
 ) -> Matrix:
-    pairs = program.scratch(purpose, (extent["rows"] + 1) // 2, columns)
-    return program.rearrange(
-        program.arena.kernel("pair_rows"), source, pairs, columns=columns, **extent
-    )
+    pairs = program.scratch(purpose, _pairs(extent["rows"]), columns)
+    return program.rearrange("pair_rows", source, pairs, columns=columns, **extent)
 
 
 def _pair_columns(
     program: Program, purpose: str, source: Matrix, columns: int, **extent: int
 ) -> Matrix:
-    pairs = program.scratch(purpose, extent["rows"], (columns + 1) // 2)
-    return program.rearrange(
-        program.arena.kernel("pair_columns"), source, pairs, columns=columns, **extent
-    )
+    pairs = program.scratch(purpose, extent["rows"], _pairs(columns))
+    return program.rearrange("pair_columns", source, pairs, columns=columns, **extent)
 
 
 def _tile_ready(program: Program, b: Matrix, depth: int, width: int, bf16: bool) -> Matrix:
-    """A piece of b as the tiles need it: rows contiguous and, for bf16, paired."""
+    """A (depth, width) piece of b as the tiles need it: rows contiguous and, for bf16, paired."""
     if b.step == 1:
         return _pair_rows(program, "b", b, width, rows=depth) if bf16 else b
-    stored = _pair_columns(program, "pairs", b.T, depth, rows=width) if bf16 else b.T
-    depth = depth + bf16 >> bf16
+    stored = b.T  # (width, depth)
+    if bf16:
+        stored = _pair_columns(program, "pairs", stored, depth, rows=width)
+        depth = _pairs(depth)
     return program.transpose(stored, program.scratch("b", depth, width), rows=width, columns=depth)
 
 
@@ -94,12 +113,13 @@ def _dot_outputs(program: Program, b: Matrix, rows: int, columns: int, depth: in
     """How many dot products make a vector of c, or 0 where tiles are the quicker way."""
     lanes = program.arena.lanes
     outputs = min(lanes, 1 << (columns - 1).bit_length())
-    turning = TRANSPOSE_COST * depth
-    tiles = rows * depth + turning * (b.step != 1)
     adding_lanes = 2 * (outputs + lanes.bit_length())
-    dots = rows * (1.25 * (outputs + 1) * _vectors(program, depth) + adding_lanes) + turning * (
-        b.step == 1
-    )
+    tiles: float = rows * depth
+    dots = rows * (1.25 * (outputs + 1) * _vectors(program, depth) + adding_lanes)
+    if b.step == 1:  # tiles read b by rows and dots by columns, so one of them must transpose it
+        dots += TRANSPOSE_COST * depth
+    else:
+        tiles += TRANSPOSE_COST * depth
     return outputs if dots < 0.9 * tiles else 0
 
 
@@ -112,52 +132,54 @@ def batch_product(
     columns: int,
     depth: int,
     *,
-    start: Matrix | None = None,
-    gate: Matrix | None = None,
+    start: Matrix = NOWHERE,
+    gate: Matrix = NOWHERE,
     finish: Finish | None = None,
 ) -> None:
-    """c = (start + a b) * gate, where the rows of a and c are the batch's."""
-    arena, rows, start, gate = program.arena, len(batch), start or NOWHERE, gate or NOWHERE
-    if outputs := _dot_outputs(program, b, rows, columns, depth):
+    """c = (start + a b) * gate, for a: (batch, depth) and b: (depth, columns)."""
+    arena = program.arena
+    if outputs := _dot_outputs(program, b, len(batch), columns, depth):
         stored = b.T
         if b.step == 1:
-            stored = program.transpose(
-                b, program.scratch("b", columns, depth), rows=depth, columns=columns
-            )
-        last = finish and finish(0, columns)
-        _emit(
+            turned = program.scratch("b", columns, depth)
+            stored = program.transpose(b, turned, rows=depth, columns=columns)
+        _add_product(
             program,
             arena.kernel("dots", outputs=outputs),
             batch,
-            a,
-            stored,
-            c,
-            start,
-            gate,
-            last,
+            finish(0, columns) if finish else None,
+            a=a,
+            b=stored,
+            c=c,
+            start=start,
+            gate=gate,
             columns=columns,
             depth=depth,
         )
         return
 
-    bf16 = program.bf16 and min(rows, columns, depth) >= BF16_LEAST
+    bf16 = _uses_bf16(program, len(batch), columns, depth)
     if bf16:
         a = _pair_columns(program, "a", a, depth, **batch_rows(batch))
-    pieces = 1 if gate.address else -(-depth // MAX_DEPTH)
-    depths = divide(depth, max(1, pieces), arena.lanes)
-    for column, width, kernel in _panels(program, columns, len(depths[0]), bf16):
-        target, before = c.at(0, column), start.at(0, column)
-        for piece in depths:
-            factors = (
-                a.at(0, piece.start >> bf16),
-                _tile_ready(program, b.at(piece.start, column), len(piece), width, bf16),
+    # A deep product adds up in c, piece by piece. Not so with a gate, which may lie in c itself.
+    count = max(1, units(depth, arena.target.tile_depth)) if gate is NOWHERE else 1
+    pieces = divide(depth, count, arena.lanes)
+    for column, width, kernel in _panels(program, columns, len(pieces[0]), bf16):
+        for piece in pieces:
+            is_first, is_last = piece is pieces[0], piece is pieces[-1]
+            _add_product(
+                program,
+                kernel,
+                batch,
+                finish(column, width) if finish and is_last else None,
+                a=a.at(0, _pairs(piece.start) if bf16 else piece.start),
+                b=_tile_ready(program, b.at(piece.start, column), len(piece), width, bf16),
+                c=c.at(0, column),
+                start=(start if is_first else c).at(0, column),
+                gate=gate.at(0, column),
+                columns=width,
+                depth=_pairs(len(piece)) if bf16 else len(piece),
             )
-            last = finish(column, width) if finish and piece is depths[-1] else None
-            extent: dict[str, Any] = {"columns": width, "depth": len(piece) + bf16 >> bf16}
-            _emit(
-                program, kernel, batch, *factors, target, before, gate.at(0, column), last, **extent
-            )
-            before = target
 
 
 def gradient_product(
@@ -169,8 +191,8 @@ def gradient_product(
     fan_in: int,
     fan_out: int,
 ) -> None:
-    """valuesᵀ deltas, added to a matrix or handed to a finish."""
-    direct = fan_in * _vectors(program, fan_out)
+    """valuesᵀ deltas, (fan_in, fan_out), added to a matrix or handed to a finish."""
+    direct = fan_in * _vectors(program, fan_out)  # for each row of the batch
     swapped = max(fan_out, 2) * _vectors(program, fan_in) + TRANSPOSE_COST * direct / len(batch)
     if swapped > 0.85 * direct:
         _sum_over_batch(program, values, deltas, target, batch, fan_in, fan_out)
@@ -178,9 +200,11 @@ def gradient_product(
     # The fan-in fills the lanes better, so compute the transpose. Its spare rows stay zero.
     sideways = program.arena.matrix(fan_out, fan_in)
     _sum_over_batch(program, deltas, values, sideways, batch, fan_out, fan_in)
-    upright = target if isinstance(target, Matrix) else program.strip(fan_out, fan_in)
-    program.transpose(sideways, upright, rows=fan_out, columns=fan_in)
-    program.block_ops += [] if isinstance(target, Matrix) else [target(0, fan_out)]
+    if isinstance(target, Matrix):
+        program.transpose(sideways, target, rows=fan_out, columns=fan_in)
+    else:
+        program.transpose(sideways, program.strip(fan_out, fan_in), rows=fan_out, columns=fan_in)
+        program.block_ops.append(target(0, fan_out))
 
 
 def _sum_over_batch(
@@ -192,39 +216,30 @@ def _sum_over_batch(
     height: int,
     columns: int,
 ) -> None:
-    bf16, extent = (
-        program.bf16 and min(height, columns, len(batch)) >= BF16_LEAST,
-        batch_rows(batch),
-    )
-    a = (_pair_rows(program, "a", left, height, **extent) if bf16 else left).T
+    """leftᵀ right, for left: (batch, height) and right: (batch, columns)."""
+    bf16 = _uses_bf16(program, height, columns, len(batch))
+    if bf16:
+        left = _pair_rows(program, "a", left, height, **batch_rows(batch))
     for column, width, kernel in _panels(program, columns, len(batch), bf16):
-        b = (
-            _pair_rows(program, "b", right.at(0, column), width, **extent)
-            if bf16
-            else right.at(0, column)
-        )
-        _emit(
-            program,
-            kernel,
-            batch,
-            a,
-            b,
-            **_destination(program, target, column, width),
-            height=height,
-        )
+        b = right.at(0, column)
+        if bf16:
+            b = _pair_rows(program, "b", b, width, **batch_rows(batch))
+        destination = _destination(program, target, column, width)
+        _add_product(program, kernel, batch, a=left.T, b=b, height=height, **destination)
 
 
 def _destination(
     program: Program, target: Matrix | Finish, column: int, width: int
 ) -> dict[str, Any]:
+    """The fields that say where some columns of a gradient go."""
     if isinstance(target, Matrix):
         return {"c": target.at(0, column), "start": target.at(0, column), "columns": width}
-    place = {"c": program.strip(width), "start": NOWHERE, "columns": width}
-    return place | {"finish": target(column, width), "transient": 1}
+    strip = program.strip(width)
+    return {"c": strip, "columns": width, "transient": 1, "finish": target(column, width)}
 
 
 def column_sums(
     program: Program, deltas: Matrix, target: Matrix | Finish, batch: range, columns: int
 ) -> None:
     kernel = program.arena.kernel("column_sums")
-    _emit(program, kernel, batch, NOWHERE, deltas, **_destination(program, target, 0, columns))
+    _add_product(program, kernel, batch, b=deltas, **_destination(program, target, 0, columns))

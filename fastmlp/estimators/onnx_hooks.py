@@ -1,19 +1,17 @@
-"""What skl2onnx looks for on an estimator."""
+"""Makes the estimators known to skl2onnx, whenever the program imports that tool."""
 
+import pkgutil
 from typing import Any
+
+import wrapt
+
+# A plug-in, loaded by name: the estimators work without it, and without onnx.
+REGISTER = "fastmlp.interop.onnx.converters:register"
 
 
 class OnnxHooks:
-    """A mixin for `BaseMLP`."""
+    """A mixin. skl2onnx finds an ensemble's members by exact type, so each subclass registers."""
 
-    def onnx_parser(self: Any) -> Any:
-        """skl2onnx calls this just after it declares our operator, which we turn into its own."""
-        twin = self.to_sklearn()
-        if twin.out_activation_ == "exp":
-            raise ValueError("skl2onnx has no Poisson output; use fastmlp.interop.onnx.to_onnx")
-
-        def parser(scope: Any, inputs: Any) -> None:
-            operator = list(scope.operators.values())[-1]
-            operator.type, operator.raw_operator = f"Sklearn{type(twin).__name__}", twin
-
-        return parser
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        wrapt.register_post_import_hook(lambda _: pkgutil.resolve_name(REGISTER)(cls), "skl2onnx")

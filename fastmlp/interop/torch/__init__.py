@@ -1,0 +1,18 @@
+"""PyTorch: conversion to and from `nn.Sequential`, and a module that runs on fastmlp's kernels."""
+
+from .functions import ACTIVATION_MODULES
+from .module import TorchMLP
+from .scaling import Standardize, Unstandardize
+from .sequential import from_sequential, to_sequential
+
+__all__ = [
+    "ACTIVATION_MODULES",
+    "Standardize",
+    "TorchMLP",
+    "Unstandardize",
+    "from_sequential",
+    "to_sequential",
+]
+
+# Pickles name these classes by this public path, so the files below it are free to move.
+Standardize.__module__ = Unstandardize.__module__ = TorchMLP.__module__ = __name__

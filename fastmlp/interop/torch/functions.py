@@ -1,0 +1,167 @@
+"""Activations and output functions in PyTorch: its own modules, or a replay of the formula."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...formulas.formula import Formula, Function
+from ...formulas.lanes import Lanes, Step
+from ..tracing import LibraryMath, replay
+
+ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
+    "identity": nn.Identity,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "logistic": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "softplus": nn.Softplus,
+}
+# Above its threshold PyTorch's softplus returns x. From 40 on, float64 cannot tell.
+SOFTPLUS_THRESHOLD = 40
+
+OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "truediv": torch.div,
+    "neg": torch.neg,
+    "abs": torch.abs,
+    "lt": torch.lt,
+    "le": torch.le,
+    "gt": torch.gt,
+    "ge": torch.ge,
+    "eq": torch.eq,
+    "ne": torch.ne,
+    "and_": torch.logical_and,
+    "or_": torch.logical_or,
+    "xor": torch.logical_xor,
+    "invert": torch.logical_not,
+    "where": torch.where,
+    "minimum": torch.minimum,
+    "maximum": torch.maximum,
+    "sqrt": torch.sqrt,
+    "exp": torch.exp,
+    "expm1": torch.expm1,
+    "log": torch.log,
+    "log1p": torch.log1p,
+    "tanh": torch.tanh,
+    "logistic": torch.sigmoid,
+    "softplus": functools.partial(nn.functional.softplus, threshold=SOFTPLUS_THRESHOLD),
+    "normal_cdf": torch.special.ndtr,
+}
+
+
+def module_for(formula: Formula) -> nn.Module | None:
+    """The module of torch.nn that computes it, if there is one."""
+    if not formula.builtin:
+        return None
+    if formula.name == "softmax":
+        return nn.Softmax(dim=-1)
+    if formula.name == "softplus":
+        return nn.Softplus(threshold=SOFTPLUS_THRESHOLD)
+    kind = ACTIVATION_MODULES.get(formula.name)
+    return None if kind is None else kind()
+
+
+def function_for(formula: Formula) -> Callable[[Tensor], Tensor]:
+    """Any formula, as a function that can be differentiated as often as wanted."""
+    module = module_for(formula)
+    if module is not None:
+        return module.forward
+    value = Replayed(formula.value, ("x",))
+    if formula.builtin:
+        return value
+    slope = Replayed(formula.require_slope(), ("x", "y"))
+
+    def with_declared_slope(x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():  # it cannot trace a function that defines `jvp`
+            return DeclaredSlope.apply(x, value, slope)
+        return DeclaredSlopeBothWays.apply(x, value, slope)
+
+    return with_declared_slope
+
+
+class TorchMath(LibraryMath):
+    """Keeps more functions whole: autograd would stumble over the kinks in their parts."""
+
+    def expm1(self, x: Lanes) -> Lanes:
+        return self._primitive("expm1", x)
+
+    def log1p(self, x: Lanes) -> Lanes:
+        return self._primitive("log1p", x)
+
+    def softplus(self, x: Lanes) -> Lanes:
+        return self._primitive("softplus", x)
+
+    def normal_cdf(self, x: Lanes) -> Lanes:
+        return self._primitive("normal_cdf", x)
+
+
+class Replayed:
+    """A formula's `function(*arguments, m)` on tensors of one shape, (..., width)."""
+
+    def __init__(self, function: Function, names: tuple[str, ...]) -> None:
+        m = TorchMath(64)
+        self.names = names
+        self.result = m.tape.lift(function(*map(m.tape.input, names), m)).position
+        self.steps = tuple(m.tape.steps)
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        x = arguments[0]
+        dtype = torch.promote_types(x.dtype, torch.float32)  # constants may not fit in 16 bits
+
+        def translate(step: Step, operands: list[Tensor]) -> Tensor:
+            if step.operation == "constant":
+                constant = torch.full((), step.literal, dtype=torch.float64)
+                return constant.to(torch.bool if step.kind == "mask" else dtype)
+            if step.operation != "input":
+                return OPERATIONS[step.operation](*operands)
+            if step.literal == "width":
+                return torch.full((), x.shape[-1], dtype=dtype)
+            if step.literal == "column":
+                return torch.arange(x.shape[-1], dtype=dtype, device=x.device)
+            return arguments[self.names.index(step.literal)].to(dtype)
+
+        return replay(self.steps, self.result, translate).to(x.dtype)
+
+
+class DeclaredSlope(torch.autograd.Function):
+    """A user's activation with the derivative that they wrote, which the kernels use too.
+
+    Autograd's own could differ: at a kink, for a straight-through estimator, or as NaN from the
+    side of a `where` that was not chosen. Higher derivatives are autograd's of that slope.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, value: Replayed, slope: Replayed) -> Tensor:
+        return value(x).expand_as(x).clone()  # the formula may return x itself, or a constant
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], y: Tensor) -> None:
+        x, _, context.slope = inputs
+        context.save_for_backward(x, y)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return upstream * context.slope(*context.saved_tensors), None, None
+
+
+class DeclaredSlopeBothWays(DeclaredSlope):
+    """With forward-mode differentiation too."""
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], y: Tensor) -> None:
+        DeclaredSlope.setup_context(context, inputs, y)
+        context.save_for_forward(inputs[0], y)
+
+    @staticmethod
+    def jvp(context: Any, tangent: Tensor, *_: None) -> Tensor:
+        return tangent * context.slope(*context.saved_tensors)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from .arrays import column_names
+import numpy as np
+
+from .tables import column_names
 
 Names = tuple[str, ...] | None
 
@@ -17,13 +19,22 @@ class Columns(NamedTuple):
 
     def checked(self, X: Any, y: Any = None) -> Columns:
         """Raise if these tables' names differ. Returns the names that are known with them."""
-        return Columns(_matched("X", self.inputs, X), _matched("y", self.targets, y))
+        if type(X) is np.ndarray and (y is None or type(y) is np.ndarray):
+            return self
+        return self.merged(Columns(column_names(X), column_names(y)))
+
+    def merged(self, other: Columns) -> Columns:
+        """The names that either knows. Raises if they disagree."""
+        return Columns(
+            _matched("X", self.inputs, other.inputs), _matched("y", self.targets, other.targets)
+        )
 
 
-def _matched(table: str, known: Names, given: Any) -> Names:
-    names = column_names(given)
-    if names is None or known is None or names == known:
-        return known or names
+def _matched(table: str, known: Names, names: Names) -> Names:
+    if known is None:
+        return names
+    if names is None or names == known:
+        return known
     missing = [name for name in known if name not in names]
     unexpected = [name for name in names if name not in known]
     if missing or unexpected:

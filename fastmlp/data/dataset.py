@@ -7,7 +7,6 @@ gather each batch, which costs no extra pass; `Data.explain` then names the culp
 from __future__ import annotations
 
 import hashlib
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,13 +17,15 @@ from ..formulas.losses import NON_NEGATIVE
 from ..formulas.objective import ANY_REAL, Range
 from ..formulas.outputs import softmax
 from ..model.architecture import Architecture
-from .arrays import NATIVE_DTYPES, SparseRows, in_native_dtype, is_sparse, place, real_array
+from .arrays import NATIVE_DTYPES, in_native_dtype, real_array, row_major_copy
+from .reals import place
+from .sparse import SparseRows, is_sparse
 
 WINDOW_BYTES = 1 << 22  # the most that one pass over the data holds at a time
-SAMPLED_ROWS = 1024
 
 
 def windows(rows: int, columns: int) -> Iterator[slice]:
+    """Slices of the rows, each of about `WINDOW_BYTES` in float64."""
     size = max(1, WINDOW_BYTES // (8 * columns))
     return (slice(start, start + size) for start in range(0, rows, size))
 
@@ -39,35 +40,52 @@ def target_range(architecture: Architecture, labelled: bool) -> Range:
 
 
 def check_values(
-    name: str, array: np.ndarray, limits: Range, dtype: np.dtype, rule: str = ""
+    name: str,
+    array: np.ndarray,
+    limits: Range,
+    dtype: np.dtype,
+    rule: str = "",
+    factors: np.ndarray | None = None,
 ) -> None:
-    """Raise on the first value that is not finite and within limits once it is in `dtype`."""
+    """Raise on the first value that is not finite and within limits once it is in `dtype`.
+
+    A row whose factor is 0 is never computed with, so it may hold what overflows `dtype`.
+    """
     low, high = finite_range(limits, dtype)
     for window in windows(len(array), max(1, array[:1].size)):
+        given = array[window]
         with np.errstate(over="ignore"):
-            values = array[window].astype(dtype, copy=False)
+            values = given.astype(dtype, copy=False)
         if low <= values.min() and values.max() <= high:
             continue
-        index = np.argwhere(~((values >= low) & (values <= high)))[0]
-        value, converted = array[window][tuple(index)], values[tuple(index)]
-        index[0] += window.start
+        valid = (values >= low) & (values <= high)
+        if factors is not None:
+            absent = factors[window] == 0
+            unused = given[absent]
+            valid[absent] = np.isfinite(unused) & (unused >= limits[0]) & (unused <= limits[1])
+        if valid.all():
+            continue
+
+        row, *column = np.argwhere(~valid)[0]
+        value = given[row, *column]
         if np.isnan(value):
             cause = "NaN (a missing value); it must be finite"
         elif np.isinf(value):
             cause = f"{value} (infinity); it must be finite"
-        elif np.isinf(converted):
+        elif np.isinf(values[row, *column]):
             cause = f"{value}, which overflows {dtype} to infinity"
         else:
             cause = f"{value}, out of range: {rule} from {limits[0]:g} to {limits[1]:.9g}"
-        raise OutOfRange(f"{place(name, index)} is {cause}")
+        raise OutOfRange(f"{place(name, [window.start + row, *column])} is {cause}")
 
 
 def read_inputs(X: Any, architecture: Architecture, shard: bool = False) -> np.ndarray | SparseRows:
     """Only a `shard` of a larger data set may be empty."""
     sparse = type(X) is not np.ndarray and is_sparse(X)
     inputs = X if sparse else real_array("X", X)
-    shape, width = inputs.shape, architecture.layers[0]
-    if shape and not shape[0]:
+    shape = inputs.shape
+    width = architecture.layers[0]
+    if shape and shape[0] == 0:
         if shard:
             return np.empty((0, width))
         raise ValueError("X has no rows")
@@ -80,17 +98,19 @@ def read_inputs(X: Any, architecture: Architecture, shard: bool = False) -> np.n
 
 def _check_whole(labels: np.ndarray) -> None:
     for window in windows(len(labels), 1):
-        if len(wrong := np.flatnonzero(np.floor(labels[window]) < labels[window])):
-            row = window.start + wrong[0]
+        fractional = np.floor(labels[window]) < labels[window]
+        if fractional.any():
+            row = window.start + fractional.argmax()
             raise ValueError(f"y[{row}] is {labels[row]}, a fractional label; use whole numbers")
 
 
 def _check_sums(probabilities: np.ndarray) -> None:
     for window in windows(*probabilities.shape):
         sums = probabilities[window].sum(axis=1, dtype="f8")
-        if len(wrong := np.flatnonzero(abs(sums - 1) > 1e-3)):
-            row = window.start + wrong[0]
-            raise ValueError(f"y[{row}] sums to {sums[wrong[0]]:g}, but probabilities sum to 1")
+        wrong = abs(sums - 1) > 1e-3
+        if wrong.any():
+            row = window.start + wrong.argmax()
+            raise ValueError(f"y[{row}] sums to {sums[wrong][0]:g}, but probabilities sum to 1")
 
 
 def _read_targets(y: Any, rows: int, architecture: Architecture) -> tuple[np.ndarray, bool]:
@@ -98,21 +118,30 @@ def _read_targets(y: Any, rows: int, architecture: Architecture) -> tuple[np.nda
     if y is None:
         raise ValueError("y is missing")
     targets = real_array("y", y)
-    shape, classifies = targets.shape, architecture.output is softmax
-    width = architecture.target_width
+    shape = targets.shape
     if shape and shape[0] != rows:
         raise ValueError(f"X has {rows} rows, but y has {shape[0]}")
-    if classifies and shape[1:] in ((), (1,)) and shape:
-        targets = targets if len(shape) == 1 else targets[:, 0]
-        if targets.dtype.kind == "f":
-            _check_whole(targets)
-        return targets, True
-    if shape != (rows, width) and (shape, width) != ((rows,), 1):
-        labels = f"({rows},) class indices or " if classifies else ""
-        raise ValueError(f"y has shape {shape}, but the network needs {labels}({rows}, {width})")
+    classifies = architecture.output is softmax
+    one_column = shape == (rows,) or shape == (rows, 1)
+    if classifies and one_column:
+        labels = targets if len(shape) == 1 else targets[:, 0]
+        if labels.dtype.kind == "f":
+            _check_whole(labels)
+        return labels, True
+    width = architecture.target_width
+    if not (one_column if width == 1 else shape == (rows, width)):
+        indices = f"({rows},) class indices or " if classifies else ""
+        raise ValueError(f"y has shape {shape}, but the network needs {indices}({rows}, {width})")
     if classifies and any(term.formula.on_logits for term in architecture.loss.terms):
         _check_sums(targets)
     return targets, False
+
+
+def _joined(first: np.ndarray | None, second: Any) -> np.ndarray | None:
+    """The rows of both. A single column may be 1-D in one array and 2-D in the other."""
+    if first is None:
+        return None
+    return np.concatenate([first, second.reshape(-1, *first.shape[1:])])
 
 
 class Data:
@@ -133,8 +162,11 @@ class Data:
         labelled: bool = False,
         factors: Any = None,
     ) -> None:
-        self.inputs, self.targets, self.labelled = inputs, targets, labelled
-        self.weights, self.factors = weights, factors
+        self.inputs = inputs
+        self.targets = targets
+        self.labelled = labelled
+        self.weights = weights
+        self.factors = factors
 
     @classmethod
     def read(
@@ -146,7 +178,7 @@ class Data:
         shard: bool = False,
     ) -> Data:
         inputs = read_inputs(X, architecture, shard)
-        if not len(inputs) and not np.size(y):  # an empty y may have any shape
+        if shard and len(inputs) == 0 and 0 in np.shape(y):  # an empty y may have any shape
             return cls(inputs, np.empty((0, architecture.target_width)))
         targets, labelled = _read_targets(y, len(inputs), architecture)
         if sample_weight is None:
@@ -178,40 +210,80 @@ class Data:
         factors = None if self.factors is None else self.factors[rows]
         return Data(inputs, targets, weights, self.labelled, factors)
 
-    def followed_by(self, other: Data) -> Data:
-        forms = [(d.sparse, d.labelled, d.weights is None) for d in (self, other)]
-        if forms[0] != forms[1]:
-            raise ValueError("all chunks must agree in sparsity, kind of y and sample weights")
-        if self.sparse:
-            stacked = sys.modules["scipy.sparse"].vstack([self.inputs.matrix, other.inputs.matrix])
-            inputs: Any = SparseRows(stacked, self.inputs.values.dtype)
-        else:
-            inputs = np.concatenate([self.inputs, other.inputs])
-        targets = np.concatenate([self.targets, other.targets.reshape(-1, *self.targets.shape[1:])])
-        weights = None if self.weights is None else np.concatenate([self.weights, other.weights])
-        return Data(inputs, targets, weights, self.labelled)
+    @property
+    def nbytes(self) -> int:
+        parts = self.inputs, self.targets, self.weights, self.factors
+        return sum(part.nbytes for part in parts if part is not None)
 
-    def fingerprint(self) -> str:
-        """Of the size and of evenly spread rows, since reading a large file takes long."""
-        sample = self.take(np.arange(0, len(self), len(self) // SAMPLED_ROWS + 1))
-        digest = hashlib.sha256(str(len(self)).encode())
-        for array in sample.arrays:
-            digest.update(b"" if array is None else np.ascontiguousarray(array, "f8").tobytes())
-        return digest.hexdigest()
+    def copy(self) -> Data:
+        """Row-major, and sharing no memory with this one."""
+        inputs = self.inputs.copy() if self.sparse else row_major_copy(self.inputs)
+        targets, weights, factors = (
+            None if array is None else row_major_copy(array)
+            for array in (self.targets, self.weights, self.factors)
+        )
+        return Data(inputs, targets, weights, self.labelled, factors)
+
+    def reweighted(self, *, weights: Any = None, factors: Any = None) -> Data:
+        """The same rows, with these in place of both their weights and their factors."""
+        return Data(self.inputs, self.targets, weights, self.labelled, factors)
+
+    def row_weights(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray | None:
+        """Weight × factor for those rows, or None if all count alike."""
+        if self.factors is None:
+            return None if self.weights is None else self.weights[rows]
+        if self.weights is None:
+            return self.factors[rows]
+        return self.weights[rows] * self.factors[rows]
 
     @property
-    def arrays(self) -> list[Any]:
-        return [self.inputs.values if self.sparse else self.inputs, self.targets, self.weights]
+    def _form(self) -> tuple[bool, ...]:
+        return self.sparse, self.labelled, self.weights is None, self.factors is None
+
+    def followed_by(self, other: Data) -> Data:
+        if self._form != other._form:
+            raise ValueError("all chunks must agree in sparsity, kind of y and sample weights")
+        if self.sparse:
+            inputs = self.inputs.followed_by(other.inputs)
+        else:
+            inputs = _joined(self.inputs, other.inputs)
+        return Data(
+            inputs,
+            _joined(self.targets, other.targets),
+            weights=_joined(self.weights, other.weights),
+            labelled=self.labelled,
+            factors=_joined(self.factors, other.factors),
+        )
+
+    def fingerprint(self) -> str:
+        """A digest of every value and of X's dtype, whatever the memory order or sparse format."""
+        if self.sparse:
+            inputs = [self.inputs.values, self.inputs.indices, self.inputs.offsets]
+        else:
+            inputs = [self.inputs]
+        digest = hashlib.sha256(repr((self.inputs.shape, self._form)).encode())
+        for array in inputs:  # as they are, since bytes widened to float64 take 8 times as long
+            digest.update(in_native_dtype(array[:0]).dtype.str.encode())
+            for block in _row_major_blocks(array):
+                digest.update(block.data)
+        for array in (self.targets, self.weights, self.factors):
+            if array is not None:
+                for block in _row_major_blocks(array):
+                    digest.update(block.astype(np.float64, copy=False).data)
+        return digest.hexdigest()
 
     def check(self, architecture: Architecture) -> None:
+        """Raise on the first value that the network cannot take."""
         dtype = architecture.dtype
         if not self.sparse:
-            check_values("X", self.inputs, ANY_REAL, dtype)
+            check_values("X", self.inputs, ANY_REAL, dtype, factors=self.factors)
         if self.targets is not None:
             rule = "labels run" if self.labelled else f"{architecture.loss} takes targets"
-            check_values("y", self.targets, target_range(architecture, self.labelled), dtype, rule)
-        if self.weights is not None:
-            check_values("sample_weight", self.weights, NON_NEGATIVE, dtype, "weights run")
+            limits = target_range(architecture, self.labelled)
+            check_values("y", self.targets, limits, dtype, rule, self.factors)
+        for array in (self.weights, self.factors):
+            if array is not None:
+                check_weights(array, dtype)
 
     def explain(self, architecture: Architecture, error: OutOfRange) -> OutOfRange:
         """The error that names the value which an engine refused."""
@@ -219,8 +291,17 @@ class Data:
             self.check(architecture)
         except OutOfRange as found:
             return found
-        return (
-            error
-            if error.args
-            else OutOfRange(f"a value overflows {architecture.dtype} once scaled")
-        )
+        if error.args:
+            return error
+        return OutOfRange(f"a value overflows {architecture.dtype} once scaled")
+
+
+def check_weights(weights: np.ndarray, dtype: np.dtype) -> None:
+    check_values("sample_weight", weights, NON_NEGATIVE, dtype, "weights run")
+
+
+def _row_major_blocks(array: np.ndarray) -> Iterator[np.ndarray]:
+    """All rows, a window at a time, each contiguous and in a native dtype."""
+    for window in windows(len(array), max(1, array[:1].size)):
+        block = in_native_dtype(array[window])
+        yield block if block.flags.c_contiguous else row_major_copy(block)

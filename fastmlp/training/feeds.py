@@ -137,7 +137,7 @@ class ChunkFeed:
                 data = self.read(*chunk)
                 if not len(data):
                     continue
-                arrays = data.arrays
+                arrays = [data.inputs.values if data.sparse else data.inputs, data.targets]
                 pairs = zip(previous, arrays, strict=False)
                 refilled = any(old is not None and _same_start(old, new) for old, new in pairs)
                 if refilled and not copying:

@@ -31,7 +31,5 @@ def replay(
     """The value of step number `result`. `translate` gives a step's value from its operands'."""
     values: list[Value] = []
     for step in steps:
-        if step.kind == "bits":
-            raise ValueError("a formula that works on the bits of numbers cannot be translated")
         values.append(translate(step, [values[position] for position in step.operands]))
     return values[result]

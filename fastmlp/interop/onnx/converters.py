@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from onnx import helper
+from sklearn.utils.validation import check_is_fitted
 
 from .export import is_multilabel
 from .graph import Graph
@@ -49,8 +50,9 @@ def _declare_classifier_outputs(operator: Any) -> None:
     from skl2onnx.common.data_types import guess_tensor_type
     from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
 
-    calculate_linear_classifier_output_shapes(operator)
     classifier = operator.raw_operator
+    check_is_fitted(classifier)
+    calculate_linear_classifier_output_shapes(operator)
     label, probabilities = operator.outputs
     shape = [operator.inputs[0].get_first_dimension(), max(classifier.n_outputs_, 2)]
     probabilities.type = guess_tensor_type(operator.inputs[0].type)
@@ -62,6 +64,7 @@ def _declare_classifier_outputs(operator: Any) -> None:
 def _declare_regressor_output(operator: Any) -> None:
     from skl2onnx.common.shape_calculator import calculate_linear_regressor_output_shapes
 
+    check_is_fitted(operator.raw_operator)
     calculate_linear_regressor_output_shapes(operator)
     rows = operator.inputs[0].get_first_dimension()
     operator.outputs[0].type.shape = [rows, operator.raw_operator.n_outputs_]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from ...formulas.formula import Formula, Function
 from ...formulas.lanes import Lanes, Step
@@ -78,13 +79,7 @@ def function_for(formula: Formula) -> Callable[[Tensor], Tensor]:
     if formula.builtin:
         return value
     slope = Replayed(formula.require_slope(), ("x", "y"))
-
-    def with_declared_slope(x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():  # it cannot trace a function that defines `jvp`
-            return DeclaredSlope.apply(x, value, slope)
-        return DeclaredSlopeBothWays.apply(x, value, slope)
-
-    return with_declared_slope
+    return lambda x: DeclaredSlope.apply(x, value, slope)
 
 
 class TorchMath(LibraryMath):
@@ -138,8 +133,6 @@ class DeclaredSlope(torch.autograd.Function):
     side of a `where` that was not chosen. Higher derivatives are autograd's of that slope.
     """
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(x: Tensor, value: Replayed, slope: Replayed) -> Tensor:
         return value(x).expand_as(x).clone()  # the formula may return x itself, or a constant
@@ -148,20 +141,21 @@ class DeclaredSlope(torch.autograd.Function):
     def setup_context(context: Any, inputs: tuple[Any, ...], y: Tensor) -> None:
         x, _, context.slope = inputs
         context.save_for_backward(x, y)
+        context.save_for_forward(x, y)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         return upstream * context.slope(*context.saved_tensors), None, None
 
-
-class DeclaredSlopeBothWays(DeclaredSlope):
-    """With forward-mode differentiation too."""
-
-    @staticmethod
-    def setup_context(context: Any, inputs: tuple[Any, ...], y: Tensor) -> None:
-        DeclaredSlope.setup_context(context, inputs, y)
-        context.save_for_forward(inputs[0], y)
-
     @staticmethod
     def jvp(context: Any, tangent: Tensor, *_: None) -> Tensor:
-        return tangent * context.slope(*context.saved_tensors)
+        x, y = context.saved_tensors
+        # PyTorch turns forward mode off in here, so an outer jacfwd would silently find zero.
+        # Turn it on for the outer levels, and take this level's own tangent off x.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return tangent * context.slope(forward_ad.unpack_dual(x).primal, y)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[Tensor, int]:
+        """An activation sees one value at a time, so the mapped axis stays where it is."""
+        return DeclaredSlope.apply(*inputs), axes[0]

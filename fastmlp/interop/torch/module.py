@@ -56,7 +56,8 @@ class TorchMLP(nn.Module):
         fast = self._fast
         step = None
         if self.training and any(fast.plain.dropout):
-            step = torch.randint(2**31, ())  # picks the masks, so torch.manual_seed repeats them
+            # It picks the masks. Naming the device also keeps torch.fx from drawing it only once.
+            step = torch.randint(2**31, (), device=flat.device)
         if fast.serves(x, flat):
             try:
                 return fast(x, flat, bool(self.logits), step)

@@ -44,8 +44,8 @@ class Standardize(ColumnScaling):
     """(x - shift) * scale. The result is rounded to `dtype`, by default that of x."""
 
     def forward(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        # expand_as refuses a single column, which would otherwise be broadcast to all.
-        scaled = (x.double() - self.shift.expand_as(x)) * self.scale
+        # `expand` refuses a single column, which would otherwise be broadcast to all.
+        scaled = (x.double() - self.shift.expand(x.size(-1))) * self.scale
         return scaled.to(x.dtype if dtype is None else dtype)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,23 +11,24 @@ import numpy as np
 from .base.checks import integer_in
 from .base.errors import DivergenceError, OutOfRange
 from .data.arrays import real_array
+from .data.columns import Columns
 from .data.dataset import Data, check_values, read_inputs
-from .data.live_list import LiveList, checked_like
+from .data.live_list import checked_like
 from .formulas.activations import Activation
 from .formulas.objective import ANY_REAL, Loss
 from .model.architecture import Architecture
 from .model.optimizers import Adam, Optimizer
 from .model.schedules import AnySchedule
-from .storage import state
+from .storage import file, state
+from .storage.plain import from_plain, to_plain
 from .training.cluster import Cluster, MpiCluster
 from .training.feedback import rollout
-from .training.fit import Fit
+from .training.fit import Fit, Options
 from .training.history import History
 from .training.learner import Learner, Recipe
+from .training.lending import Lender, LiveList
 from .training.loop import ADVICE
 from .training.scoring import loss_and_gradient, scores
-
-Path = str | os.PathLike[str]
 
 
 class MLP:
@@ -41,7 +41,8 @@ class MLP:
         net.predict(X_test).argmax(axis=1)
     """
 
-    __slots__ = ("__weakref__", "_learner")
+    __module__ = "fastmlp"  # so that its pickles outlive a move of this file
+    __slots__ = ("__weakref__", "_learner", "_lender")
 
     def __init__(
         self,
@@ -63,29 +64,45 @@ class MLP:
         seed: int | None = 0,
     ) -> None:
         architecture = Architecture.parse(layers, activation, dropout, loss, output, dtype)
-        seed = int.from_bytes(os.urandom(8), "little") if seed is None else seed
         recipe = Recipe(
-            Adam() if optimizer is None else optimizer,
-            schedule,
-            l2,
-            clip_norm,
-            standardize,
-            precision,
-            seed,
+            optimizer=Adam() if optimizer is None else optimizer,
+            schedule=schedule,
+            l2=l2,
+            clip_norm=clip_norm,
+            standardize=bool(standardize),
+            precision=precision,
+            seed=int.from_bytes(os.urandom(8), "little") if seed is None else seed,
+            seed_drawn=seed is None,
         )
-        self._learner = Learner(architecture, recipe, backend, threads)
+        self._hold(Learner(architecture, recipe, backend, threads))
         self._learner.draw_weights()
+
+    def _hold(self, learner: Learner) -> None:
+        """Every way of making a model ends here: new, loaded or unpickled."""
+        self._learner = learner
+        self._lender = Lender(learner)
 
     @classmethod
     def _around(cls, learner: Learner) -> MLP:
         net = cls.__new__(cls)
-        net._learner = learner
+        net._hold(learner)
         return net
+
+    def __getstate__(self) -> dict[str, Any]:
+        subclass_attributes = getattr(self, "__dict__", {})
+        return {"model": to_plain(self._learner), "attributes": subclass_attributes}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        self._hold(from_plain(stored["model"]))
+        for name, value in stored["attributes"].items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         architecture = self._learner.architecture
         names = [each.name for each in architecture.activations]
-        shown = "" if not names else f"activation={names[0] if len(set(names)) == 1 else names}, "
+        shown = ""
+        if names:
+            shown = f"activation={names[0] if len(set(names)) == 1 else names}, "
         return (
             f"MLP({'-'.join(map(str, self.layers))}, {shown}loss={architecture.loss}, "
             f"{architecture.parameter_count:,} parameters, {self.dtype}, backend={self.backend})"
@@ -111,22 +128,27 @@ class MLP:
 
     @property
     def weights(self) -> list[np.ndarray]:
-        """The (fan_in, fan_out) matrices themselves: edits take effect."""
-        return LiveList("weights", self._learner.model.weights)
+        """The (fan_in, fan_out) matrices themselves: edits take effect.
+
+        Assigning to `weights`, or to an item, leaves the arrays taken before it as they were.
+        """
+        layout = self._learner.model.layout
+        names = [layout.weight(layer).name for layer in range(layout.layer_count)]
+        return LiveList("weights", names, self._lender)
 
     @weights.setter
     def weights(self, arrays: Iterable[Any]) -> None:
-        with self._learner.lock:
-            self.weights[:] = arrays
+        self.weights[:] = arrays
 
     @property
     def biases(self) -> list[np.ndarray]:
-        return LiveList("biases", self._learner.model.biases)
+        layout = self._learner.model.layout
+        names = [layout.bias(layer).name for layer in range(layout.layer_count)]
+        return LiveList("biases", names, self._lender)
 
     @biases.setter
     def biases(self, arrays: Iterable[Any]) -> None:
-        with self._learner.lock:
-            self.biases[:] = arrays
+        self.biases[:] = arrays
 
     @property
     def optimizer(self) -> Optimizer:
@@ -135,19 +157,44 @@ class MLP:
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        with self._learner.lock:
-            self._learner.follow(dataclasses.replace(self._learner.recipe, optimizer=optimizer))
+        self._learner.change(optimizer=optimizer)
+
+    @property
+    def schedule(self) -> AnySchedule:
+        """Assign another, or None. It counts from the model's first epoch, not from now."""
+        return self._learner.recipe.schedule
+
+    @schedule.setter
+    def schedule(self, schedule: AnySchedule) -> None:
+        self._learner.set_schedule(schedule)
+
+    @property
+    def l2(self) -> float:
+        return self._learner.recipe.l2
+
+    @l2.setter
+    def l2(self, l2: float) -> None:
+        self._learner.change(l2=l2)
+
+    @property
+    def dropout(self) -> tuple[float, ...]:
+        """The rate after each hidden layer. Assign one rate for all, or one for each."""
+        return self._learner.architecture.dropout
+
+    @dropout.setter
+    def dropout(self, dropout: float | Sequence[float]) -> None:
+        self._learner.set_dropout(dropout)
 
     def get_parameters(self) -> np.ndarray:
         """A flat copy: each weight matrix row by row, then each bias."""
         model = self._learner.model
-        return model.layout.pack(model.planes[0])
+        return model.lock.read(lambda: model.layout.pack(model.planes[0]))
 
     def set_parameters(self, flat: Any) -> None:
+        """In place, as training does: the arrays of `weights` and `biases` show the new values."""
         model = self._learner.model
         flat = checked_like("parameters", flat, (model.architecture.parameter_count,), self.dtype)
-        with self._learner.lock:
-            model.layout.unpack(flat, model.planes[0])
+        model.lock.alone(lambda: model.layout.unpack(flat, model.planes[0]))
 
     def fit(
         self,
@@ -164,44 +211,54 @@ class MLP:
         min_delta: float = 0.0,
         callback: Callable[[History], Any] | None = None,
         progress: bool | None = None,
-        checkpoint: Path | None = None,
+        checkpoint: file.Path | None = None,
         comm: Any = None,
     ) -> History:
         """Train for `epochs` more epochs, on arrays or on a re-iterable source of (X, y) chunks."""
         cluster = Cluster() if comm is None or comm.Get_size() == 1 else MpiCluster(comm)
-        options = shuffle, patience, min_delta, callback, progress, checkpoint
-        with self._learner.lock, cluster.together():
-            fit = Fit(
-                self._learner, cluster, epochs, batch_size, validation, class_weight, *options
+        with cluster.together():
+            options = Options(
+                epochs=epochs,
+                batch_size=batch_size,
+                validation=validation,
+                class_weight=class_weight,
+                shuffle=shuffle,
+                patience=patience,
+                min_delta=min_delta,
+                callback=callback,
+                progress=progress,
             )
-            return fit.run(X, y, sample_weight)
+            saver = None
+            if checkpoint is not None:
+                from .storage.checkpoint import Checkpoint  # here, to keep the import quick
+
+                saver = Checkpoint(checkpoint, self._learner, cluster, options)
+            return Fit(self._learner, cluster, options, saver).on(X, y, sample_weight)
 
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """One update on these rows. Returns their loss before it, or NaN if they weigh nothing."""
         learner = self._learner
         columns = learner.columns.checked(X, y)
         data = Data.read(learner.architecture, X, y, sample_weight)
-        if learner.recipe.standardize and learner.model.input_scaling is None:
-            raise ValueError("standardize=True takes its scaling from fit: call fit before step")
+        if learner.recipe.standardize:  # these two conditions spare calls on a hot path
+            learner.require_scaling()
+        if learner.rate_is_due:
+            learner.ask_schedule()
         rows = len(data.inputs)
-        with learner.lock:
-            steps = learner.model.settings.steps
-            try:
-                sums = learner.engine.train(data, range(rows), rows)
-            except OutOfRange as error:
-                raise data.explain(learner.architecture, error) from None
-            except DivergenceError:
-                moved = learner.model.settings.steps > steps
-                held = (
-                    "after this step, with overflowed gradients taken as 0"
-                    if moved
-                    else "before this step"
-                )
-                raise DivergenceError(
-                    "training diverged: the loss or its gradient overflowed. "
-                    f"The model holds the weights from {held}. {ADVICE}"
-                ) from None
-            learner.columns = columns
+        steps = learner.model.settings.steps
+        try:
+            sums = learner.engine.train(data, range(rows), rows)
+        except OutOfRange as error:
+            raise data.explain(learner.architecture, error) from None
+        except DivergenceError:
+            held = "before this step"
+            if learner.model.settings.steps > steps:
+                held = "after this step, with overflowed gradients taken as 0"
+            raise DivergenceError(
+                "training diverged: the loss or its gradient overflowed. "
+                f"The model holds the weights from {held}. {ADVICE}"
+            ) from None
+        learner.columns = columns
         return sums.mean
 
     def predict(self, X: Any) -> np.ndarray:
@@ -212,7 +269,7 @@ class MLP:
         self, X: Any, *, logits: bool = False, dropout_step: int | None = None
     ) -> np.ndarray:
         """`predict`, or with `logits` the last layer's sums. A `dropout_step` picks masks."""
-        return self._learner.forward(X, None, bool(logits), _step_number(dropout_step))
+        return self._learner.forward(X, raw=bool(logits), step=_step_number(dropout_step))
 
     def backward(
         self,
@@ -225,46 +282,68 @@ class MLP:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """From the gradient at `forward`'s result, those at the flat parameters and at X."""
         learner = self._learner
+        learner.require_scaling()
         learner.columns.checked(X)
-        inputs, upstream = read_inputs(X, learner.architecture), real_array("upstream", upstream)
-        if upstream.shape != (shape := (len(inputs), self.layers[-1])):
+        if learner.architecture.target_width == self.layers[-1]:  # it has y's columns
+            Columns(targets=learner.columns.targets).checked(None, upstream)
+        inputs = read_inputs(X, learner.architecture)
+        upstream = real_array("upstream", upstream)
+        shape = len(inputs), self.layers[-1]
+        if upstream.shape != shape:
             raise ValueError(f"upstream must have shape {shape}, not {upstream.shape}")
-        with learner.lock:
-            try:
-                options = True, bool(logits), _step_number(dropout_step), by_inputs
-                gradient, at_inputs = learner.engine.backward(Data(inputs, upstream), *options)
-            except OutOfRange as error:
-                check_values("upstream", upstream, ANY_REAL, self.dtype)
-                raise Data(inputs).explain(learner.architecture, error) from None
+        step = _step_number(dropout_step)
+
+        def gradients() -> tuple[np.ndarray, np.ndarray | None]:
+            gradient, at_inputs = learner.engine.backward(
+                Data(inputs, upstream),
+                upstream=True,
+                raw=bool(logits),
+                step=step,
+                by_inputs=bool(by_inputs),
+            )
             return learner.model.layout.pack(gradient), at_inputs
+
+        try:
+            return learner.model.lock.alone(gradients)
+        except OutOfRange as error:
+            check_values("upstream", upstream, ANY_REAL, self.dtype)
+            raise Data(inputs).explain(learner.architecture, error) from None
 
     def hidden(self, X: Any, layer: int = -1) -> np.ndarray:
         """The outputs of one hidden layer, by default the last."""
         count = len(self.layers) - 2
-        if not count:
+        if count == 0:
             raise ValueError("the network has no hidden layer")
         return self._learner.forward(X, integer_in("layer", layer, -count, count - 1) % count)
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
         """The mean "loss", with "accuracy" for classes or "rmse" for values."""
-        with self._learner.reading(X, y, sample_weight) as data:
-            return scores(self._learner.engine, data)
+        learner = self._learner
+        with learner.reading(X, y, sample_weight) as data:
+            return learner.model.lock.read(scores, learner.engine, data)
 
     def loss_and_gradient(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> tuple[float, np.ndarray]:
         """The mean loss with the `l2` penalty, and its gradient by the flat parameters."""
-        with self._learner.lock, self._learner.reading(X, y, sample_weight) as data:
-            sums, gradient = loss_and_gradient(self._learner.engine, data)
+        learner = self._learner
+        with learner.reading(X, y, sample_weight) as data:
+            sums, gradient = learner.model.lock.alone(loss_and_gradient, learner.engine, data)
         return sums.mean, gradient
 
     def input_gradient(self, X: Any, y: Any) -> np.ndarray:
         """The gradient of each row's loss by that row's inputs."""
-        with self._learner.lock, self._learner.reading(X, y) as data:
+        learner = self._learner
+        with learner.reading(X, y) as data:
             if data.sparse:
                 raise ValueError("an input gradient is dense, so X must be dense too")
-            gradients: Any = self._learner.engine.backward(data, False, False, None, True)
-            return gradients[1]
+            _, at_inputs = learner.model.lock.alone(
+                lambda: learner.engine.backward(
+                    data, upstream=False, raw=False, step=None, by_inputs=True
+                )
+            )
+        assert at_inputs is not None  # since X is dense
+        return at_inputs
 
     def rollout(self, start: Any, steps: int | None = None, inputs: Any = None) -> np.ndarray:
         """Run in closed loop; see `feedback.rollout`."""
@@ -276,17 +355,13 @@ class MLP:
         workspace = learner.engine.workspace_bytes(integer_in("batch_size", batch_size))
         return 2 * learner.model.live_planes.nbytes + workspace  # fit keeps a copy to fall back on
 
-    def save(self, path: Path) -> None:
+    def save(self, path: file.Path) -> None:
         """Write one safetensors file, atomically. `fastmlp.load` opens it."""
-        from .storage import file as storage
-
-        names = [formula.name for formula in set(self._learner.architecture.custom_formulas)]
+        formulas = self._learner.architecture.custom_formulas
+        names = list({(each.value, each.slope): each.name for each in formulas}.values())
         if len(set(names)) < len(names):
             raise ValueError(f"a file knows formulas by name, so give them distinct ones: {names}")
-        storage.write(path, state.capture(self._learner))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._around, (self._learner,)
+        file.write(path, state.capture(self._learner))
 
 
 def _step_number(step: int | None) -> int | None:
@@ -294,7 +369,7 @@ def _step_number(step: int | None) -> int | None:
 
 
 def load(
-    path: Path,
+    path: file.Path,
     *,
     formulas: Iterable[Activation | Loss] = (),
     schedule: AnySchedule = None,
@@ -302,10 +377,9 @@ def load(
     threads: int | None = None,
 ) -> MLP:
     """Open a saved model. A file holds no code, so pass your own `formulas` or `schedule`."""
-    from .storage import file as storage
-
-    saved = storage.read(path)
+    saved = file.read(path)
     try:
         return MLP._around(state.rebuild(saved, formulas, schedule, backend, threads))
     except (LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise ValueError(f"cannot load {path}: its header is malformed ({error!r})") from None
+        name = os.fsdecode(path)
+        raise ValueError(f"cannot load {name}: its header is malformed ({error!r})") from None

@@ -12,6 +12,7 @@ import safetensors.numpy
 import fastmlp
 from fastmlp import MLP, SGD, AdamW, ReduceOnPlateau, losses
 from fastmlp.storage import file as storage
+from fastmlp.storage import state
 
 from .helpers import ROOT, assert_close, assert_same_bits, blobs, python_command, run_python
 from .user_formulas import log_cosh, softsign
@@ -63,7 +64,7 @@ def test_own_code_is_asked_for_and_never_stored(tmp_path):
     net = MLP("6-9-2", softsign, log_cosh(sharpness=3) + losses.mse, schedule=lambda epoch: 0.01)
     with pytest.raises(ValueError, match="schedule="):
         reloaded(net, tmp_path)
-    with pytest.raises(ValueError, match="your formula 'log_cosh'"):
+    with pytest.raises(ValueError, match="your formula 'softsign'"):
         reloaded(net, tmp_path, schedule=lambda epoch: 0.01)
     twin = reloaded(net, tmp_path, schedule=lambda epoch: 0.01, formulas=[softsign, log_cosh])
     assert twin.fit(X, Y, 2).loss == net.fit(X, Y, 2).loss
@@ -124,7 +125,7 @@ def test_a_valid_checksum_does_not_excuse_a_bad_header(tmp_path, forge):
 
 def test_a_newer_file_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        patch.setattr(state, "FORMAT_VERSION", state.FORMAT_VERSION + 1)
         elaborate().save(tmp_path / "model")
     with pytest.raises(ValueError, match="newer fastmlp"):
         fastmlp.load(tmp_path / "model")
@@ -200,9 +201,9 @@ def test_a_checkpoint_belongs_to_one_run(tmp_path):
     net.fit(X, Y, 3, checkpoint=path)
     assert fastmlp.load(path).epochs == 5
     before = path.read_bytes()
-    with pytest.raises(ValueError, match="another run, with different data"):
+    with pytest.raises(ValueError, match="another run, with different .*data"):
         elaborate().fit(X + 1, Y, 2, checkpoint=path)
-    with pytest.raises(ValueError, match="another run, with different recipe"):
+    with pytest.raises(ValueError, match="another run, with different .*l2"):
         elaborate(l2=0.5).fit(X, Y, 2, checkpoint=path)
     assert path.read_bytes() == before
     net.save(path)

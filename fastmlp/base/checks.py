@@ -9,18 +9,16 @@ Named = TypeVar("Named")
 
 
 def integer_in(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (is_integer and least <= int(value) <= most):
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{name} must be an integer {span}, not {value!r}")
     return int(value)
 
 
 def real_in(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) < high:
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_real and low <= float(value) < high):
         raise ValueError(f"{name} must be a number in [{low:g}, {high:g}), not {value!r}")
     return float(value)
 

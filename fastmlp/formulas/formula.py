@@ -3,11 +3,19 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import FunctionType
+from typing import Any, SupportsIndex
 
 from .lanes import Operand
 
 Function = Callable[..., Operand]
+
+# Where users find the built-in formulas. Pickles name them there, so that files may move.
+PUBLIC_PLACES = {
+    "fastmlp.formulas.activations": "fastmlp:activations.",
+    "fastmlp.formulas.losses": "fastmlp:losses.",
+}
+DOTTED_NAMES = 4  # the first pickle protocol that finds a function by a name such as "a.value"
 
 
 @dataclass(eq=False, repr=False)
@@ -33,14 +41,66 @@ class Formula:
             raise ValueError(f"{self.name} has no derivative: add one with @{self.name}.derivative")
         return self.slope
 
+    # Pickle finds a function by its name, but a decorator gave that name to the formula.
+
+    def holder(self) -> tuple[str, Any] | None:
+        """The name and the object by which the function's own module holds this formula, if any."""
+        names = getattr(sys.modules.get(self.value.__module__), "__dict__", {})
+        for name in [self.name, *names]:
+            held = names.get(name)
+            formula = _formula_in(held)
+            if formula is not None and (formula.value, formula.slope) == (self.value, self.slope):
+                return name, held
+        return None
+
+    def travels_by_name(self, protocol: SupportsIndex) -> bool:
+        """Otherwise it travels as its functions, which cloudpickle can send by value."""
+        return (self.builtin or int(protocol) < DOTTED_NAMES) and self.holder() is not None
+
+    def reduced_to_name(self, attribute: str = "") -> tuple[Any, ...]:
+        """For `__reduce_ex__`: its holder, or an attribute of that such as ".formula"."""
+        import pkgutil
+
+        module = self.value.__module__
+        name, _ = self.holder() or (self.name, None)
+        return pkgutil.resolve_name, (PUBLIC_PLACES.get(module, module + ":") + name + attribute,)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        holder = self.holder()
+        if holder is None or not self.travels_by_name(protocol):
+            return super().__reduce_ex__(protocol)
+        _, held = holder
+        return self.reduced_to_name("" if isinstance(held, Formula) else ".formula")
+
     def __getstate__(self) -> dict[str, Any]:
-        # Pickle finds a function by its name, but the decorator gave that name to this object.
-        if self.name in vars(sys.modules.get(self.value.__module__, sys)):
-            holder = getattr(sys.modules[self.value.__module__], self.name)
+        if holder := self.holder():
+            name, _ = holder
             for role in ("value", "slope"):
-                if self.slope and getattr(holder, role, None) is getattr(self, role):
-                    getattr(self, role).__qualname__ = f"{self.name}.{role}"
-        return vars(self)
+                function = getattr(self, role)
+                if isinstance(function, FunctionType) and not _found_by_name(function):
+                    function.__qualname__ = f"{name}.{role}"
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # skops looks the function up by its bare name, and so finds the holder.
+        found = _formula_in(state["value"])
+        vars(self).update(state if found is None else vars(found))
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _formula_in(held: Any) -> Formula | None:
+    """The formula that a decorator's result stands for: itself, or a loss's only term."""
+    kind = type(held)  # a module may hold proxies that act on any other question
+    if issubclass(kind, Formula):
+        return held
+    if hasattr(kind, "is_one_formula") and held.is_one_formula:
+        return held.formula
+    return None
+
+
+def _found_by_name(function: FunctionType) -> bool:
+    """Under a name of its own. `_` is none, since the next derivative takes it."""
+    module = sys.modules.get(function.__module__)
+    return function.__name__ != "_" and getattr(module, function.__name__, None) is function

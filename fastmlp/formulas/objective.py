@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, SupportsIndex, overload
 
 from .formula import Formula, Function
 
@@ -24,6 +26,16 @@ class LossFormula(Formula):
     target_range: Range = ANY_REAL
     standardizable: bool = False  # it keeps its meaning when targets are shifted and scaled
     limits: Mapping[str, Range] = field(default_factory=dict)  # of the parameters
+
+    @property
+    def traits(self) -> dict[str, Any]:
+        """The keywords that `loss` was given, with its defaults."""
+        return {name: each for name, each in vars(self).items() if name not in ("value", "slope")}
+
+    @property
+    def plain_loss(self) -> Loss:
+        """This formula alone, with its default parameters."""
+        return Loss((Term(self, 1.0, dict(self.value.__kwdefaults__ or {})),))
 
 
 class Term(NamedTuple):
@@ -49,6 +61,11 @@ class Loss:
     terms: tuple[Term, ...]
 
     @property
+    def is_one_formula(self) -> bool:
+        """Whether it is neither a sum nor a multiple."""
+        return len(self.terms) == 1 and self.terms[0].weight == 1
+
+    @property
     def formula(self) -> LossFormula:
         if len(self.terms) > 1:
             raise TypeError(f"{self} is a sum: use its terms one at a time")
@@ -67,7 +84,8 @@ class Loss:
         return self.formula.slope
 
     def __call__(self, **parameters: float) -> Loss:
-        formula, (_, weight, current) = self.formula, self.terms[0]
+        formula = self.formula
+        _, weight, current = self.terms[0]
         for name, value in parameters.items():
             if name not in current:
                 raise ValueError(f"{formula.name} has no parameter {name!r}, only {list(current)}")
@@ -86,6 +104,21 @@ class Loss:
         return Loss(tuple(term._replace(weight=term.weight * float(weight)) for term in self.terms))
 
     __rmul__ = __mul__
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """As the expression that a user would write, such as `2 * losses.huber(delta=3)`."""
+        if len(self.terms) > 1:
+            return operator.add, (Loss(self.terms[:-1]), Loss(self.terms[-1:]))
+        formula, weight, parameters = self.terms[0]
+        if weight != 1:
+            return operator.mul, (Loss((Term(formula, 1.0, parameters),)), weight)
+        holder = formula.holder()
+        if holder is None or not formula.travels_by_name(protocol):
+            return super().__reduce_ex__(protocol)
+        _, held = holder
+        if parameters == held.terms[0].parameters:
+            return formula.reduced_to_name()
+        return functools.partial(held, **parameters), ()
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
@@ -111,10 +144,9 @@ def loss(function: Function | None = None, /, **traits: Any) -> Any:
     """
     if function is None:
         return lambda later: loss(later, **traits)
-    parameters = dict(function.__kwdefaults__ or {})
-    if len(parameters) > MAX_PARAMETERS:
+    if len(function.__kwdefaults__ or {}) > MAX_PARAMETERS:
         raise ValueError(f"a loss takes at most {MAX_PARAMETERS} parameters")
     formula = LossFormula(function, **traits)
     if formula.reduction not in ("mean", "sum"):
         raise ValueError(f"reduction must be 'mean' or 'sum', not {formula.reduction!r}")
-    return Loss((Term(formula, 1.0, parameters),))
+    return formula.plain_loss

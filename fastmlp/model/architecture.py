@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from ..formulas.losses import LOSSES
 from ..formulas.numpy_math import NumpyMath
 from ..formulas.objective import Loss, Range
 from ..formulas.outputs import OUTPUTS, mean_variance, softmax
+
+Checked = TypeVar("Checked")
 
 MAX_WIDTH = 2**31 - 1  # sparse feature indices are int32
 MAX_OUTPUTS = 2**24  # class indices travel as float32
@@ -36,17 +38,26 @@ def parse_layers(layers: str | Iterable[int]) -> tuple[int, ...]:
     return checked
 
 
-def _for_each_hidden(name: str, given: Any, count: int) -> Sequence[Any]:
+def _for_each_hidden(
+    name: str, given: Any, count: int, check: Callable[[Any], Checked]
+) -> tuple[Checked, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
-        return [given] * max(count, 1)  # checked even where no layer uses it
-    if len(given := list(given)) != count:
-        raise ValueError(f"{name} lists {len(given)} values, but there are {count} hidden layers")
-    return given
+        return (check(given),) * count  # checked even where no layer uses it
+    values = list(given)
+    if len(values) != count:
+        raise ValueError(f"{name} lists {len(values)} values, but there are {count} hidden layers")
+    return tuple(check(value) for value in values)
+
+
+def _dropout(given: Any, count: int) -> tuple[float, ...]:
+    return _for_each_hidden("dropout", given, count, lambda rate: real_in("dropout", rate, high=1))
 
 
 def _activation(given: Any) -> Activation:
     if not isinstance(given, Activation):
         return look_up("activation", given, ACTIVATIONS)
+    if given.builtin and given.name in ACTIVATIONS:  # it may be a copy, as skops makes
+        return ACTIVATIONS[given.name]
     for step in bodies.activate(given, "train").trace(32).steps:  # raises on `if` and the like
         if step.operation in REDUCTIONS or (step.operation == "input" and step.literal != "x"):
             raise ValueError(f"{given.name} is an activation, and so sees one value at a time")
@@ -59,10 +70,11 @@ def _activation(given: Any) -> Activation:
 
 
 def _output(given: Any, loss: Loss) -> Formula:
+    chosen: dict[Formula, str] = {}  # each output function, and who asks for it
     if isinstance(given, Activation):
-        chosen: dict[Formula, str] = {_activation(given): "output"}
-    else:
-        chosen = {} if given is None else {look_up("output", given, OUTPUTS): "output"}
+        chosen[_activation(given)] = "output"
+    elif given is not None:
+        chosen[look_up("output", given, OUTPUTS)] = "output"
     for formula, _, _ in loss.terms:
         if formula.output:
             chosen[look_up("output", formula.output, OUTPUTS)] = formula.name
@@ -87,14 +99,12 @@ class Architecture:
     ) -> Architecture:
         widths = parse_layers(layers)
         hidden = len(widths) - 2
-        functions = [_activation(f) for f in _for_each_hidden("activation", activation, hidden)]
-        rates = [
-            real_in("dropout", p, high=1) for p in _for_each_hidden("dropout", dropout, hidden)
-        ]
+        functions = _for_each_hidden("activation", activation, hidden, _activation)
+        rates = _dropout(dropout, hidden)
         loss = loss if isinstance(loss, Loss) else look_up("loss", loss, LOSSES)
         for formula, _, _ in loss.terms:
             if not formula.builtin:
-                bodies.loss_term(formula).trace(32)
+                bodies.loss_term(formula).trace(32)  # raises on `if` and the like
         output = _output(output, loss)
         if output is softmax and widths[-1] == 1:
             raise ValueError(
@@ -105,8 +115,10 @@ class Architecture:
             raise ValueError(f"k means and k variances need 2k outputs, not {widths[-1]}")
         if dtype not in ("float32", "float64", np.float32, np.float64, float):
             raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-        hidden_layers = tuple(functions[:hidden]), tuple(rates[:hidden])
-        return cls(widths, *hidden_layers, loss, output, np.dtype(dtype))
+        return cls(widths, functions, rates, loss, output, np.dtype(dtype))
+
+    def with_dropout(self, dropout: Any) -> Architecture:
+        return replace(self, dropout=_dropout(dropout, len(self.activations)))
 
     @property
     def shapes(self) -> list[tuple[int, int]]:

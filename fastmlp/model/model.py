@@ -9,6 +9,7 @@ import numpy as np
 
 from ..base import buffers
 from ..base.lock import ModelLock
+from ..base.turn import Turn
 from ..formulas.outputs import mean_variance
 from ..formulas.updates import CLOCK, RULES
 from .affine import Affine
@@ -25,18 +26,31 @@ class Snapshot(NamedTuple):
 
 class Model:
     def __init__(self, architecture: Architecture) -> None:
-        self.architecture, self.dropout_key = architecture, 0
+        self.architecture = architecture
         self.layout = Layout(architecture)
-        self.lock = ModelLock()
-        dtype, size = architecture.dtype, self.layout.size
         self.layout.require_memory()
-        self.planes = buffers.aligned_zeros(PLANES * size, dtype).reshape(PLANES, size)
+        self.lock = ModelLock()
+        self.turn = Turn()
+        self.planes = self._new_planes()  # (PLANES, layout.size)
         self.weights = self.layout.weights(self.planes[0])
         self.biases = self.layout.biases(self.planes[0])
+        self.dropout_key = 0
         self.rule = "descent"
         self.settings = Settings(beta1_power=1, beta2_power=1)
         self.input_scaling: Affine | None = None
         self.target_scaling: Affine | None = None
+
+    def _new_planes(self) -> np.ndarray:
+        size = self.layout.size
+        return buffers.aligned_zeros(PLANES * size, self.architecture.dtype).reshape(PLANES, size)
+
+    def move_planes(self) -> None:
+        """Go on in a copy, and leave the old memory to whoever holds it. Plans become stale."""
+        planes = self._new_planes()
+        planes[: len(self.live_planes)] = self.live_planes
+        self.planes = planes
+        self.weights = self.layout.weights(planes[0])
+        self.biases = self.layout.biases(planes[0])
 
     @property
     def output_scaling(self) -> Affine | None:
@@ -50,27 +64,41 @@ class Model:
 
     def layer_key(self, layer: int) -> int:
         """For a hidden layer's dropout masks."""
-        return (self.dropout_key ^ layer << 24) % 2**32
+        return (self.dropout_key ^ (layer << 24)) % 2**32
 
     @property
     def live_planes(self) -> np.ndarray:
         return self.planes[: 1 + RULES[self.rule].moments]
 
+    @property
+    def clock(self) -> list[float]:
+        return [getattr(self.settings, name) for name in CLOCK]
+
+    @clock.setter
+    def clock(self, values: Sequence[float]) -> None:
+        for name, value in zip(CLOCK, values, strict=True):
+            setattr(self.settings, name, value)
+
     def snapshot(self, reuse: Snapshot | None = None) -> Snapshot:
-        planes = (
-            reuse.planes if reuse and reuse.rule == self.rule else np.empty_like(self.live_planes)
-        )
-        planes[...] = self.live_planes
-        return Snapshot(planes, [getattr(self.settings, name) for name in CLOCK], self.rule)
+        """A copy of the parameters and the optimizer's state, in the memory of `reuse` if given."""
+        return self.lock.alone(self._snapshot, reuse)
+
+    def _snapshot(self, reuse: Snapshot | None) -> Snapshot:
+        if reuse is None or reuse.rule != self.rule:
+            return Snapshot(self.live_planes.copy(), self.clock, self.rule)
+        reuse.planes[...] = self.live_planes
+        return Snapshot(reuse.planes, self.clock, self.rule)
 
     def restore(self, snapshot: Snapshot) -> None:
-        if snapshot.rule != self.rule:  # a callback has changed the optimizer since
+        self.lock.alone(self._restore, snapshot)
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        if snapshot.rule == self.rule:
+            self.live_planes[...] = snapshot.planes
+            self.clock = snapshot.clock
+        else:  # a callback has changed the optimizer since
             self.planes[0] = snapshot.planes[0]
             self.reset_optimizer()
-            return
-        self.live_planes[...] = snapshot.planes
-        for name, value in zip(CLOCK, snapshot.clock, strict=True):
-            setattr(self.settings, name, value)
 
     def reset_optimizer(self) -> None:
         self.live_planes[1:] = 0
@@ -78,7 +106,8 @@ class Model:
 
     def folded(self, outputs: bool = True) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """float64 weights and biases that include the input scaling, and an identity output's."""
-        weights, biases = ([a.astype("f8") for a in each] for each in (self.weights, self.biases))
+        weights = [matrix.astype("f8") for matrix in self.weights]
+        biases = [bias.astype("f8") for bias in self.biases]
         if self.input_scaling:
             weights[0] *= self.input_scaling.scale[:, None]
             biases[0] -= self.input_scaling.shift @ weights[0]

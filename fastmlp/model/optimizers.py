@@ -1,4 +1,7 @@
-"""Optimizers, with PyTorch's definitions and defaults. The model holds their state."""
+"""Optimizers, with PyTorch's definitions and defaults. The model holds their state.
+
+The public classes name `fastmlp` as their module, so that pickles outlive a move of this file.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +14,7 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lr", real_in("lr", self.lr))
-        self.settings()
+        self.settings()  # which checks the other fields
 
     @property
     def rule(self) -> str:
@@ -30,16 +33,20 @@ class SGD(Optimizer):
     `weight_decay` times w is added to each gradient g first. Example: `SGD(0.01, momentum=0.9)`.
     """
 
+    __module__ = "fastmlp"
+
     momentum: float = 0.0
     nesterov: bool = False
     weight_decay: float = 0.0
 
     @property
     def rule(self) -> str:
-        return "nesterov" if self.nesterov else "momentum" if self.momentum else "descent"
+        if self.nesterov:
+            return "nesterov"
+        return "momentum" if self.momentum > 0 else "descent"
 
     def settings(self) -> dict[str, float]:
-        if self.nesterov and not self.momentum:
+        if self.nesterov and self.momentum == 0:
             raise ValueError("nesterov needs a momentum above 0")
         return {
             "momentum": real_in("momentum", self.momentum),
@@ -54,17 +61,23 @@ class Adam(Optimizer):
     `weight_decay` times w is added to each gradient g first. Example: `Adam(lr=3e-4)`.
     """
 
+    __module__ = "fastmlp"
+
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        betas = tuple(real_in("betas", beta, high=1) for beta in self.betas)
+        object.__setattr__(self, "betas", betas)
+        super().__post_init__()
 
     @property
     def rule(self) -> str:
         return "adam"
 
     def settings(self) -> dict[str, float]:
-        beta1, beta2 = (real_in("betas", beta, high=1) for beta in self.betas)
-        object.__setattr__(self, "betas", (beta1, beta2))
+        beta1, beta2 = self.betas
         return {
             "beta1": beta1,
             "beta2": beta2,
@@ -76,6 +89,8 @@ class Adam(Optimizer):
 @dataclass(frozen=True)
 class AdamW(Adam):
     """Adam with decoupled decay: each step first shrinks w by lr * weight_decay."""
+
+    __module__ = "fastmlp"
 
     weight_decay: float = 0.01
 

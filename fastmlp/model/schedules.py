@@ -1,4 +1,7 @@
-"""Learning-rate schedules. Epochs count from 0, and go on counting across calls to `fit`."""
+"""Learning-rate schedules. Epochs count from 0, and go on counting across calls to `fit`.
+
+The public classes name `fastmlp` as their module, so that pickles outlive a move of this file.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,6 +19,9 @@ class Progress(NamedTuple):
     stalls: int = 0
     reductions: int = 0
 
+    def after(self, epochs: int) -> "Progress":
+        return Progress(self.epochs + epochs, self.best_loss, self.stalls, self.reductions)
+
 
 class Schedule:
     def rate(self, base: float, progress: Progress) -> float:
@@ -29,6 +35,8 @@ class Schedule:
 @dataclass(frozen=True)
 class StepDecay(Schedule):
     """Multiplies the rate by `gamma` once in `every` epochs."""
+
+    __module__ = "fastmlp"
 
     every: int
     gamma: float = 0.1
@@ -45,6 +53,8 @@ class StepDecay(Schedule):
 class ExponentialDecay(Schedule):
     """Multiplies the rate by `gamma` after each epoch."""
 
+    __module__ = "fastmlp"
+
     gamma: float
 
     def __post_init__(self) -> None:
@@ -57,6 +67,8 @@ class ExponentialDecay(Schedule):
 @dataclass(frozen=True)
 class CosineDecay(Schedule):
     """Rises in a line for `warmup` epochs, then falls on a half cosine to `min_lr` at `epochs`."""
+
+    __module__ = "fastmlp"
 
     epochs: int
     warmup: int = 0
@@ -79,6 +91,8 @@ class ReduceOnPlateau(Schedule):
 
     It watches the validation loss if there is one. A best must win by the share `threshold`.
     """
+
+    __module__ = "fastmlp"
 
     factor: float = 0.1
     patience: int = 10
@@ -105,6 +119,11 @@ class ReduceOnPlateau(Schedule):
 
 AnySchedule = Schedule | Callable[[int], float] | None
 SCHEDULES = {kind.__name__: kind for kind in Schedule.__subclasses__()}
+
+
+def is_function(schedule: object) -> bool:
+    """Whether this is a user's function from the epoch to the rate."""
+    return callable(schedule) and not isinstance(schedule, (Schedule, type))
 
 
 def learning_rate(schedule: AnySchedule, base: float, progress: Progress) -> float:

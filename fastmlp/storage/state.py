@@ -1,11 +1,11 @@
-"""A learner as plain data: a JSON-ready header and unpadded arrays. See docs/file-format.md."""
+"""A learner as a `State`, and back."""
 
 import copyreg
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,73 +13,59 @@ from ..base.checks import integer_in, look_up, real_in
 from ..base.errors import BackendError
 from ..data.columns import Columns
 from ..formulas.activations import Activation
-from ..formulas.formula import Formula
 from ..formulas.losses import LOSSES
-from ..formulas.objective import Loss, Term
-from ..formulas.updates import CLOCK
+from ..formulas.objective import Loss
 from ..model.affine import Affine
 from ..model.architecture import Architecture
-from ..model.optimizers import OPTIMIZERS
+from ..model.model import Model
+from ..model.optimizers import OPTIMIZERS, Optimizer
+from ..model.parameters import Layout
 from ..model.schedules import SCHEDULES, AnySchedule, Progress
+from ..training.description import CUSTOM, describe, formula_name, plain
 from ..training.learner import Learner, Recipe
-
-CUSTOM = "custom:"
-
-
-class State(NamedTuple):
-    header: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+from .migrations import FORMAT_VERSION, PLANE_PREFIXES, State, migrated
 
 
-def _name(formula: Formula) -> str:
-    return formula.name if formula.builtin else CUSTOM + formula.name
-
-
-def _describe_settings(settings: Any, known: dict[str, Any]) -> Any:
-    if type(settings) not in known.values():
-        return None if settings is None else CUSTOM
-    return {"kind": type(settings).__name__, **dataclasses.asdict(settings)}
-
-
-def describe(learner: Learner) -> dict[str, Any]:
-    """The part of the header that training does not change."""
-    architecture, recipe = learner.architecture, learner.recipe
+def plane_views(layout: Layout, planes: np.ndarray, prefix: str = "") -> dict[str, np.ndarray]:
+    """The parameters and moments in these planes, by their names in a file."""
     return {
-        "layers": architecture.layers,
-        "activations": [_name(each) for each in architecture.activations],
-        "dropout": architecture.dropout,
-        "loss": [
-            (_name(formula), weight, given) for formula, weight, given in architecture.loss.terms
-        ],
-        "output": _name(architecture.output),
-        "dtype": architecture.dtype.name,
-        "recipe": vars(recipe)
-        | {
-            "optimizer": _describe_settings(recipe.optimizer, OPTIMIZERS),
-            "schedule": _describe_settings(recipe.schedule, SCHEDULES),
-        },
+        prefix + plane_prefix + name: view
+        for plane_prefix, plane in zip(PLANE_PREFIXES, planes, strict=False)
+        for name, view in layout.views(plane).items()
     }
 
 
+def scaling_arrays(model: Model) -> dict[str, np.ndarray]:
+    arrays = {}
+    for side, scaling in (("input", model.input_scaling), ("target", model.target_scaling)):
+        if scaling is not None:
+            arrays[f"{side}.shift"] = scaling.shift
+            arrays[f"{side}.scale"] = scaling.scale
+    return arrays
+
+
+def view(learner: Learner) -> State:
+    """Its arrays are the model's own memory."""
+    model = learner.model
+    changing = {
+        "version": FORMAT_VERSION,
+        "clock": model.clock,
+        "progress": learner.progress,
+        "columns": learner.columns.inputs,
+        "target_columns": learner.columns.targets,
+    }
+    arrays = plane_views(model.layout, model.live_planes) | scaling_arrays(model)
+    return State(describe(learner) | plain(changing), arrays)
+
+
 def capture(learner: Learner) -> State:
-    with learner.lock:
-        model = learner.model
-        arrays: dict[str, np.ndarray] = {}
-        for prefix, plane in zip(("", "moment1.", "moment2."), model.live_planes, strict=False):
-            for kind, views in (("weight", model.layout.weights), ("bias", model.layout.biases)):
-                arrays |= {
-                    f"{prefix}{kind}.{i}": view.copy() for i, view in enumerate(views(plane))
-                }
-        for side, scaling in (("input", model.input_scaling), ("target", model.target_scaling)):
-            if scaling:
-                arrays |= {f"{side}.shift": scaling.shift, f"{side}.scale": scaling.scale}
-        clock = [getattr(model.settings, name) for name in CLOCK]
-        changing = {
-            "clock": clock,
-            "progress": tuple(learner.progress),
-            "columns": learner.columns.inputs,
-        }
-        return State(describe(learner) | changing, arrays)
+    """One copy of the model, from between two steps."""
+
+    def copy() -> State:
+        header, arrays = view(learner)
+        return State(header, {name: array.copy() for name, array in arrays.items()})
+
+    return learner.model.lock.alone(copy)  # `read` might make a second copy beside the first
 
 
 def _checked(state: State, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -89,68 +75,98 @@ def _checked(state: State, name: str, shape: tuple[int, ...], dtype: Any) -> np.
     return array
 
 
-def restore(learner: Learner, state: State) -> None:
-    """Give a learner of the same description the numbers of `state`."""
-    model, header, architecture = learner.model, state.header, learner.architecture
-    for prefix, plane in zip(("", "moment1.", "moment2."), model.live_planes, strict=False):
-        for kind, views in (("weight", model.layout.weights), ("bias", model.layout.biases)):
-            for i, view in enumerate(views(plane)):
-                view[...] = _checked(state, f"{prefix}{kind}.{i}", view.shape, view.dtype)
-    scalings = [
-        Affine(
-            *(
-                _checked(state, f"{side}.{part}", (width,), "float64").copy()
-                for part in Affine._fields
-            )
-        )
-        if f"{side}.shift" in state.arrays
-        else None
-        for side, width in (
-            ("input", architecture.layers[0]),
-            ("target", architecture.target_width),
-        )
-    ]
-    learner.set_scaling(*scalings)
-    for name, value in zip(CLOCK, header["clock"], strict=True):
-        setattr(model.settings, name, real_in(name, value, high=2**53))
-    epochs, best, stalls, reductions = header["progress"]
-    epochs, stalls, reductions = (
-        integer_in("progress", n, 0) for n in (epochs, stalls, reductions)
+def fill(views: Mapping[str, np.ndarray], state: State) -> None:
+    for name, array in views.items():
+        array[...] = _checked(state, name, array.shape, array.dtype)
+
+
+def _scaling(state: State, side: str, width: int) -> Affine | None:
+    if f"{side}.shift" not in state.arrays:
+        return None
+    shift = _checked(state, f"{side}.shift", (width,), "float64")
+    scale = _checked(state, f"{side}.scale", (width,), "float64")
+    return Affine(shift.copy(), scale.copy())
+
+
+def _progress(stored: list[Any]) -> Progress:
+    epochs, best_loss, stalls, reductions = stored
+    return Progress(
+        epochs=integer_in("epochs", epochs, 0),
+        best_loss=float(best_loss),
+        stalls=integer_in("stalls", stalls, 0),
+        reductions=integer_in("reductions", reductions, 0),
     )
-    learner.move_to(Progress(epochs, float(best), stalls, reductions))
-    learner.columns = Columns(header["columns"] and tuple(map(str, header["columns"])))
 
 
-def _architecture(state: State, formulas: Iterable[Activation | Loss]) -> Architecture:
+def _names(stored: Iterable[Any] | None) -> tuple[str, ...] | None:
+    return None if stored is None else tuple(map(str, stored))
+
+
+def columns_of(header: dict[str, Any]) -> Columns:
+    return Columns(_names(header["columns"]), _names(header["target_columns"]))
+
+
+def restore(learner: Learner, state: State) -> None:
+    """Give a learner of the same layers and optimizer rule the numbers of `state`."""
+    learner.model.lock.alone(_restore, learner, migrated(state))
+
+
+def _restore(learner: Learner, state: State) -> None:
+    model, header, architecture = learner.model, state.header, learner.architecture
+    fill(plane_views(model.layout, model.live_planes), state)
+    learner.set_scaling(
+        _scaling(state, "input", architecture.layers[0]),
+        _scaling(state, "target", architecture.target_width),
+    )
+    model.clock = [real_in("clock", value, high=2**53) for value in header["clock"]]
+    learner.move_to(_progress(header["progress"]))
+    learner.columns = columns_of(header)
+
+
+def architecture_of(state: State, find_own: Callable[[str], Any]) -> Architecture:
+    """`find_own` gives the user's formulas by name, in the order of `custom_formulas`."""
     header = state.header
-    given = {_name(each.formula if isinstance(each, Loss) else each): each for each in formulas}
 
     def find(name: str) -> Any:
-        if name.startswith(CUSTOM) and name not in given:
-            raise ValueError(
-                f"the model uses your formula {name[len(CUSTOM) :]!r}: pass it in formulas=[...]"
-            )
-        return given.get(name, name) if name.startswith(CUSTOM) else name
+        return find_own(name) if name.startswith(CUSTOM) else name
 
+    activations = [find(name) for name in header["activations"]]
+    output = find(header["output"])
     terms = []
     for name, weight, parameters in header["loss"]:
         found = find(name)
-        formula = (found if isinstance(found, Loss) else look_up("loss", found, LOSSES)).formula
-        plain = Loss((Term(formula, 1.0, dict(formula.value.__kwdefaults__ or {})),))
-        terms.append(weight * plain(**parameters))
-    activations = [find(name) for name in header["activations"]]
-    loss, output = functools.reduce(operator.add, terms), find(header["output"])
+        loss = found if isinstance(found, Loss) else look_up("loss", found, LOSSES)
+        terms.append(weight * loss.formula.plain_loss(**parameters))
     architecture = Architecture.parse(
-        header["layers"], activations, header["dropout"], loss, output, header["dtype"]
+        layers=header["layers"],
+        activation=activations,
+        dropout=header["dropout"],
+        loss=functools.reduce(operator.add, terms),
+        output=output,
+        dtype=header["dtype"],
     )
     for i, shape in enumerate(architecture.shapes):  # before memory is spent on the header's word
         _checked(state, f"weight.{i}", shape, architecture.dtype)
     return architecture
 
 
-def _settings(described: Any, known: dict[str, Any]) -> Any:
+def _settings(described: dict[str, Any], known: Mapping[str, Any]) -> Any:
     fields = dict(described)
     return look_up("kind", fields.pop("kind"), known)(**fields)
+
+
+def recipe_of(header: dict[str, Any], optimizer: Optimizer | None, schedule: AnySchedule) -> Recipe:
+    """An `optimizer` or `schedule` that is not None takes the stored one's place."""
+    described = header["recipe"]
+    if schedule is None and described["schedule"] is not None:
+        if described["schedule"] == CUSTOM:
+            raise ValueError("the model uses a schedule of your own: pass it as schedule=...")
+        schedule = _settings(described["schedule"], SCHEDULES)
+    if optimizer is None:
+        if described["optimizer"] == CUSTOM:
+            raise ValueError("the model uses an optimizer that is not built in, and was not stored")
+        optimizer = _settings(described["optimizer"], OPTIMIZERS)
+    return Recipe(**(described | {"optimizer": optimizer, "schedule": schedule}))
 
 
 def rebuild(
@@ -160,14 +176,19 @@ def rebuild(
     backend: str,
     threads: int | None,
 ) -> Learner:
-    described = state.header["recipe"]
-    if schedule is None and described["schedule"] == CUSTOM:
-        raise ValueError("the model uses a schedule of your own: pass it as schedule=...")
-    if schedule is None and described["schedule"]:
-        schedule = _settings(described["schedule"], SCHEDULES)
-    optimizer = _settings(described["optimizer"], OPTIMIZERS)
-    recipe = Recipe(**described | {"optimizer": optimizer, "schedule": schedule})
-    return revive(_architecture(state, formulas), recipe, backend, threads, state)
+    """From a file, which knows the user's formulas only by name."""
+    given = {formula_name(f.formula if isinstance(f, Loss) else f): f for f in formulas}
+
+    def find_own(name: str) -> Activation | Loss:
+        if name not in given:
+            raise ValueError(
+                f"the model uses your formula {name.removeprefix(CUSTOM)!r}: "
+                "pass it in formulas=[...]"
+            )
+        return given[name]
+
+    recipe = recipe_of(state.header, None, schedule)
+    return revive(architecture_of(state, find_own), recipe, backend, threads, state)
 
 
 def revive(
@@ -179,22 +200,16 @@ def revive(
         if recipe.precision == "full":
             raise
         # The weights are float32 either way, so the model opens where bfloat16 cannot run.
-        learner = Learner(
-            architecture, dataclasses.replace(recipe, precision="full"), backend, threads
-        )
+        recipe = dataclasses.replace(recipe, precision="full")
+        learner = Learner(architecture, recipe, backend, threads)
     restore(learner, state)
     return learner
 
 
-def reduce(learner: Learner) -> tuple[Any, ...]:
-    """For pickle and deepcopy, which would turn views of the flat buffer into dead copies."""
-    return revive, (
-        learner.architecture,
-        learner.recipe,
-        learner.backend,
-        learner.threads,
-        capture(learner),
-    )
+def _reduce(learner: Learner) -> tuple[Any, ...]:
+    """For deepcopy, which would turn views of the flat buffer into dead copies."""
+    state = capture(learner)
+    return revive, (learner.architecture, learner.recipe, learner.backend, learner.threads, state)
 
 
-copyreg.pickle(Learner, reduce)
+copyreg.pickle(Learner, _reduce)

@@ -14,11 +14,15 @@ from .feeds import Feed
 class Cluster:
     """A single process."""
 
-    rank, size = 0, 1
+    rank = 0
+    size = 1
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value, on every rank."""
         return [value]
+
+    def broadcast(self, array: np.ndarray) -> None:
+        """Fill a contiguous array with rank 0's values."""
 
     def together(self) -> contextlib.AbstractContextManager[None]:
         """Within this, an exception on one rank is raised on all."""
@@ -36,10 +40,13 @@ class Cluster:
 
 def rows_before(position: int, counts: list[int]) -> list[int]:
     """How many of an epoch's first `position` rows each rank gives, in step with its shard."""
-    shares, remaining = [], sum(counts)
+    shares = []
+    remaining = sum(counts)
     for count in counts:
-        shares.append(position * count // remaining if count else 0)
-        position, remaining = position - shares[-1], remaining - count
+        share = position * count // remaining if count > 0 else 0
+        shares.append(share)
+        position -= share
+        remaining -= count
     return shares
 
 
@@ -50,21 +57,32 @@ class MpiCluster(Cluster):
     """
 
     def __init__(self, comm: Any) -> None:
-        self.comm, self.rank, self.size = comm, comm.Get_rank(), comm.Get_size()
+        self.comm = comm
+        self.rank = comm.Get_rank()
+        self.size = comm.Get_size()
         self.failure_known = False
 
     def total(self, sums: Sums, failure: BaseException | None = None) -> Sums:
-        totals = np.empty(4)
-        self.comm.Allreduce(np.array([failure is not None, *sums], float), totals)
-        if totals[0]:
+        own = np.array([0 if failure is None else 1, *sums], float)
+        totals = np.empty_like(own)
+        self.comm.Allreduce(own, totals)
+        failures, *summed = totals.tolist()
+        if failures > 0:
             self.failure_known = True
-            kinds = OutOfRange, DivergenceError, ValueError, TypeError, KeyboardInterrupt
-            kind = next((kind for kind in kinds if isinstance(failure, kind)), RuntimeError)
-            own = kind(f"on rank {self.rank}: {type(failure).__name__}: {failure}")
-            reports = self.comm.allgather(None if failure is None else own)
+            reports = self.comm.allgather(None if failure is None else self._report(failure))
             if failure is None:
                 raise next(report for report in reports if report is not None)
-        return Sums(*totals[1:].tolist())
+        return Sums(*summed)
+
+    def _report(self, failure: BaseException) -> BaseException:
+        """What the other ranks raise. The failure itself might not pickle."""
+        kinds = OutOfRange, DivergenceError, ValueError, TypeError, KeyboardInterrupt
+        kind = next((kind for kind in kinds if isinstance(failure, kind)), RuntimeError)
+        return kind(f"on rank {self.rank}: {type(failure).__name__}: {failure}")
+
+    def broadcast(self, array: np.ndarray) -> None:
+        self.total(Sums())
+        self.comm.Bcast(array)
 
     def gather(self, value: Any) -> list[Any]:
         self.total(Sums())
@@ -81,27 +99,41 @@ class MpiCluster(Cluster):
         self.total(Sums())
 
     def train_epoch(self, engine: Engine, feed: Any, epoch: int, batch_size: int) -> Sums:
-        counts, total = self.gather(feed.count), Sums()
-        unit = 1 if batch_size < sum(counts) else batch_size  # a full batch is not shuffled
-        orders = (order for _, order in feed.pieces(epoch, unit))
-        waiting, before = np.empty(0, np.int64), [0] * self.size
-        zero, summed = np.zeros((2, engine.model.layout.size), engine.model.architecture.dtype)
-        for start in range(0, sum(counts), batch_size):
-            after = rows_before(min(start + batch_size, sum(counts)), counts)
-            shares = [new - old for new, old in zip(after, before, strict=True)]
-            while len(waiting) < shares[self.rank]:
-                waiting = np.concatenate([waiting, next(orders)])
-            rows, waiting, before = (
-                waiting[: shares[self.rank]],
-                waiting[shares[self.rank] :],
-                after,
-            )
+        model = engine.model
+        zero, summed = np.zeros((2, model.layout.size), model.architecture.dtype)
+
+        def step(rows: np.ndarray, shares: list[int]) -> Sums:
             sums, gradient = Sums(), zero
-            if len(rows):
+            if len(rows) > 0:
                 sums, gradient = engine.gradient(feed.data, rows, sum(shares[: self.rank]))
             sums = self.total(sums)
             self.comm.Allreduce(gradient, summed)
-            total = total.plus(engine.apply(sums, summed, sum(shares)))
-        self.total(Sums())
-        self.comm.Bcast(engine.model.live_planes)  # different CPUs may round the update differently
+            return engine.apply(sums, summed, sum(shares))
+
+        total = Sums()
+        for rows, shares in self._batches(feed, epoch, batch_size):
+            total = total.plus(model.lock.alone(step, rows, shares))
+        # Different CPUs may round the update differently.
+        model.lock.alone(lambda: self.broadcast(model.live_planes))
         return total
+
+    def _batches(
+        self, feed: Any, epoch: int, batch_size: int
+    ) -> Iterator[tuple[np.ndarray, list[int]]]:
+        """For each global batch, this rank's rows and how many each rank gives."""
+        counts = self.gather(feed.count)
+        count = sum(counts)
+        unit = 1 if batch_size < count else batch_size  # a full batch is not shuffled
+        pieces = feed.pieces(epoch, unit)
+        waiting = np.empty(0, np.int64)
+        before = [0] * self.size
+        for start in range(0, count, batch_size):
+            after = rows_before(min(start + batch_size, count), counts)
+            shares = [new - old for new, old in zip(after, before, strict=True)]
+            own = shares[self.rank]
+            while len(waiting) < own:
+                _, order = next(pieces)
+                waiting = np.concatenate([waiting, order])
+            yield waiting[:own], shares
+            waiting = waiting[own:]
+            before = after

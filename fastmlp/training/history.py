@@ -8,6 +8,8 @@ from typing import Any
 class History:
     """One entry for each epoch. `loss` is the mean over its batches, as they were trained on."""
 
+    __module__ = "fastmlp"  # so that its pickles outlive a move of this file
+
     loss: list[float] = field(default_factory=list)
     val_loss: list[float] = field(default_factory=list)  # empty without validation
     lr: list[float] = field(default_factory=list)
@@ -21,7 +23,8 @@ class History:
         """Draw the losses on Matplotlib axes, new ones by default, and return those."""
         from matplotlib import pyplot, ticker
 
-        ax = ax or pyplot.subplots(layout="constrained")[1]
+        if ax is None:
+            _, ax = pyplot.subplots(layout="constrained")
         for label, losses in (("training", self.loss), ("validation", self.val_loss)):
             if losses:
                 ax.plot(range(1, len(losses) + 1), losses, label=label)

@@ -17,8 +17,11 @@ class ProgressBar:
     def __init__(self, epochs: int, wanted: bool | None) -> None:
         self.epochs = epochs
         self.bar: Any = None
-        self.enabled = _watched() if wanted is None else wanted
-        self.due = time.monotonic() + (0 if wanted else DELAY_SECONDS)
+        self.enabled = bool(wanted)
+        self.due = time.monotonic()
+        if wanted is None:
+            self.enabled = _watched()
+            self.due += DELAY_SECONDS
 
     def show(self, history: History) -> None:
         if not self.enabled or time.monotonic() < self.due:
@@ -27,10 +30,10 @@ class ProgressBar:
             from tqdm.auto import tqdm
 
             self.bar = tqdm(total=self.epochs, initial=len(history), unit="epoch")
-        losses = {"loss": history.loss, "val_loss": history.val_loss}
-        self.bar.set_postfix(
-            {name: each[-1] for name, each in losses.items() if each}, refresh=False
-        )
+        latest = {"loss": history.loss[-1]}
+        if history.val_loss:
+            latest["val_loss"] = history.val_loss[-1]
+        self.bar.set_postfix(latest, refresh=False)
         self.bar.update(len(history) - self.bar.n)
 
     def close(self) -> None:

@@ -103,6 +103,22 @@ def test_class_weights(backend):
     assert_close(weighted.get_parameters(), net.get_parameters(), 1e-14)
 
 
+@pytest.mark.parametrize("batch_size", [1, 7, 23])
+def test_weights_scale_each_rows_loss_alike_in_every_batch(backend, batch_size):
+    (X, y), table = blobs(23, classes=4), np.array([1.0, 5.0, 0.1, 0.5])
+    weights = np.random.default_rng(0).uniform(1, 30, 23)
+    net = small_net(backend)
+    model = to_sequential(net, logits=True)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    factors = weights * table[y] / np.mean(weights * table[y])
+    batches = (torch.tensor(array).split(batch_size) for array in (X, y, factors))
+    for inputs, labels, factor in zip(*batches, strict=True):
+        by_row = F.cross_entropy(model(inputs), labels, reduction="none")
+        torch_step(model, optimizer, (factor * by_row).mean())
+    net.fit(X, y, 1, batch_size, sample_weight=weights, class_weight=table, shuffle=False)
+    assert_close(net.get_parameters(), flat(model), 1e-12)
+
+
 @pytest.mark.parametrize(("kind", "options"), OPTIMIZERS)
 @pytest.mark.parametrize(
     ("dtype", "clip", "l2"), [("float32", None, 0), ("float64", 0.5, 0), ("float64", None, 0.02)]
@@ -170,7 +186,10 @@ def test_schedules(ours, theirs):
         loss = torch_step(
             model, optimizer, F.cross_entropy(model(torch.tensor(X)), torch.tensor(y))
         )
-        scheduler.step(*[loss] * isinstance(scheduler, lr_scheduler.ReduceLROnPlateau))
+        if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+            scheduler.step(loss)
+        else:
+            scheduler.step()
     assert len(set(rates)) > 2
     assert_close(net.fit(X, y, 8, 200).lr + net.fit(X, y, 12, 200).lr, rates, 1e-12)
     assert_close(net.get_parameters(), flat(model), 1e-10)

@@ -1,17 +1,18 @@
 import sys
-import threading
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pandas as pd
 import pytest
 import scipy.sparse
-import torch
 
 from fastmlp import MLP, SGD, Adam
+from fastmlp.data import dataset
+from fastmlp.data.arrays import row_major_copy
+from fastmlp.data.dataset import Data
+from fastmlp.data.sparse import SparseRows
 from fastmlp.training import feeds
 
-from .helpers import assert_close, assert_same_bits, blobs, run_python
+from .helpers import assert_close, blobs, run_python
 
 X, Y = blobs(1000)
 
@@ -19,10 +20,6 @@ X, Y = blobs(1000)
 def mapped(path, array):
     np.save(path, array)
     return np.load(path, mmap_mode="r")
-
-
-def chunks(*edges, X=X):
-    return list(zip(np.split(X, edges), np.split(Y, edges), strict=True))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "i2", ">f4", ">i8", "?"])
@@ -57,7 +54,7 @@ def test_a_file_sorted_by_class_trains_well(tmp_path, monkeypatch):
 def test_block_shuffling_covers_each_training_row_once(tmp_path, monkeypatch, shuffle):
     monkeypatch.setattr(feeds, "SPAN_ROWS", 4096)
     data, mask = (
-        feeds.Data(mapped(tmp_path / "X.npy", np.zeros((20_001, 1)))),
+        Data(mapped(tmp_path / "X.npy", np.zeros((20_001, 1)))),
         np.arange(20_001) % 7 > 0,
     )
     dice = feeds.Dice(MLP("1-2")._learner.engine, 0) if shuffle else None
@@ -97,89 +94,65 @@ def test_indices_past_two_to_the_31(native, tmp_path):
     net.weights = [np.ones((1024, 1))]
     spread = inputs[49 :: 2**20]
     assert net.predict(spread)[:, 0].tolist() == [0, 0, 0, 0, 9]
-    data = feeds.Data(inputs, np.broadcast_to(np.float32(0), len(inputs)))
+    data = Data(inputs, np.broadcast_to(np.float32(0), len(inputs)))
     assert net._learner.engine.train(data, np.array([len(inputs) - 1, 2**21 + 1]), 2).mean == 81 / 2
 
 
-@pytest.mark.parametrize("edges", [(500,), (1, 2, 2, 70, 999), range(10, 1000, 10)], ids=str)
-def test_chunks_equal_one_array(backend, edges):
-    streamed, whole = (
-        MLP("6-9-3", standardize=True, dtype="float64", backend=backend) for _ in range(2)
-    )
-    options = {
-        "epochs": 3,
-        "batch_size": 64,
-        "shuffle": False,
-        "validation": (X, Y),
-        "class_weight": {0: 2},
-    }
-    assert_close(
-        streamed.fit(chunks(*edges), **options).val_loss, whole.fit(X, Y, **options).val_loss, 1e-12
-    )
+@pytest.mark.parametrize("shape", [(2, 2), (257, 129), (1000, 3), (5, 700)], ids=str)
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_a_row_major_copy_holds_the_same_values(shape, dtype):
+    array = np.asfortranarray(np.random.default_rng(0).integers(256, size=shape), dtype)
+    for view in (array, array[::-1, ::-1]):
+        copy = row_major_copy(view)
+        assert copy.flags.c_contiguous
+        np.testing.assert_array_equal(copy, view, strict=True)
 
 
-def test_real_sources(tmp_path):
-    pq.write_table(
-        pa.table({**{f"x{i}": X[:, i] for i in range(6)}, "y": Y}), tmp_path / "t.parquet", 300
-    )
-
-    class RowGroups:
-        def __iter__(self):
-            file = pq.ParquetFile(tmp_path / "t.parquet")
-            for table in map(file.read_row_group, range(file.num_row_groups)):
-                yield table.drop_columns("y"), table["y"]
-
-    class Refilled:
-        def __iter__(self):
-            inputs, labels = np.empty((100, 6)), np.empty(100, int)
-            for inputs[:], labels[:] in chunks(*range(100, 1000, 100)):
-                yield inputs, labels
-
-    loader = torch.utils.data.DataLoader(
-        torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y)), 90
-    )
-    sparse = [(scipy.sparse.csr_array(inputs), labels) for inputs, labels in chunks(333)]
-    expected = MLP("6-9-3").fit(X, Y, 2, 64, shuffle=False).loss
-    for source in (RowGroups(), Refilled(), loader, sparse):
-        assert_close(
-            MLP("6-9-3").fit(source, epochs=2, batch_size=64, shuffle=False).loss, expected, 1e-6
-        )
-
-
-def test_the_next_chunk_is_read_while_this_one_trains(monkeypatch):
-    net, second_read = MLP("6-3"), threading.Event()
+def inputs_trained_on(monkeypatch, inputs, **options):
+    net, seen = MLP("6-3"), []
     train = net._learner.engine.train
 
-    def source():
-        yield X, Y
-        second_read.set()
-        yield X, Y
+    def watched(data, *rest):
+        seen.append(data.inputs)
+        return train(data, *rest)
 
-    monkeypatch.setattr(
-        net._learner.engine, "train", lambda *args: second_read.wait(30) and train(*args)
-    )
-    assert len(net.fit(source(), epochs=1)) == 1
+    monkeypatch.setattr(net._learner.engine, "train", watched)
+    net.fit(inputs, Y, 1, **options)
+    return seen[0]
 
 
-def test_a_one_shot_source_is_refused_for_more_epochs():
-    with pytest.raises(ValueError, match="one-shot"):
-        MLP("6-3").fit(iter(chunks(500)), epochs=2)
-
-    class Disguised:
-        remaining = iter(chunks(500))
-
-        def __iter__(self):
-            return self.remaining
-
-    with pytest.raises(ValueError, match="start again"):
-        MLP("6-3").fit(Disguised(), epochs=2)
+def test_column_major_rows_are_copied_only_to_be_shuffled_in_memory(monkeypatch, tmp_path):
+    columns = np.asfortranarray(X)
+    assert inputs_trained_on(monkeypatch, columns).flags.c_contiguous
+    assert inputs_trained_on(monkeypatch, pd.DataFrame(columns)).flags.c_contiguous
+    assert inputs_trained_on(monkeypatch, X) is X
+    assert inputs_trained_on(monkeypatch, columns, shuffle=False) is columns
+    file = mapped(tmp_path / "X.npy", columns)
+    assert np.shares_memory(inputs_trained_on(monkeypatch, file), file)
+    monkeypatch.setattr(feeds, "has_room", lambda size: False)
+    assert inputs_trained_on(monkeypatch, columns) is columns
 
 
-def test_a_bad_chunk_is_named_and_earlier_steps_stay(backend):
-    broken = X.copy()
-    broken[790, 1] = np.nan
-    net, expected = (MLP("6-9-3", backend=backend) for _ in range(2))
-    with pytest.raises(ValueError, match=r"chunk 2: X\[190, 1\] is NaN"):
-        net.fit(chunks(300, 600, X=broken), epochs=1, batch_size=50)
-    expected.fit(chunks(300, 600)[:2], epochs=1, batch_size=50)
-    assert_same_bits(net, expected)
+def test_a_fingerprint_sees_every_value_and_no_layout(monkeypatch, tmp_path):
+    monkeypatch.setattr(dataset, "WINDOW_BYTES", 4096)
+    parts = {"inputs": X, "targets": Y, "weights": np.ones(1000), "factors": np.ones(1000)}
+    expected = Data(**parts).fingerprint()
+    for same in (np.asfortranarray(X), mapped(tmp_path / "X.npy", X.astype(">f8"))):
+        assert Data(**parts | {"inputs": same}).fingerprint() == expected
+    others = [Data(X, Y, weights=parts["weights"]), Data(X, Y, factors=parts["weights"])]
+    for name, array in parts.items():
+        for row in (1, 997):
+            changed = array.copy()
+            changed[row] += 1
+            others.append(Data(**parts | {name: changed}))
+    assert len({expected, *(data.fingerprint() for data in others)}) == len(others) + 1
+
+
+def test_a_sparse_fingerprint_sees_where_the_values_lie():
+    def fingerprint(rows, form=scipy.sparse.csr_array):
+        return Data(SparseRows(form(np.array(rows)), np.dtype("f4"))).fingerprint()
+
+    expected = fingerprint([[1, 0], [0, 2]])
+    assert fingerprint([[1, 0], [0, 2]], scipy.sparse.coo_matrix) == expected
+    assert fingerprint([[0, 1], [0, 2]]) != expected
+    assert fingerprint([[1, 2], [0, 0]]) != expected

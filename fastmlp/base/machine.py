@@ -6,28 +6,66 @@ import math
 import os
 import resource
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _CGROUP = Path("/sys/fs/cgroup")
+_PROC = Path("/proc")
+SMALL_BYTES = 1 << 24  # not worth asking the system about
 
 
-def _cgroup_numbers(*names: str) -> list[int]:
-    """The numbers in those of these cgroup files that exist. "max" and -1 mean no limit."""
-    words = [
-        w
-        for name in names
-        if (_CGROUP / name).exists()
-        for w in (_CGROUP / name).read_text().split()
-    ]
-    return [int(word) for word in words if word.isdecimal()]
+def _read(file: Path) -> str:
+    """Empty where the system has no such file, or hides it."""
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""
+
+
+def _numbers(*files: Path) -> list[int]:
+    """A cgroup's "max" and -1 mean no limit, and are left out."""
+    return [int(word) for file in files for word in _read(file).split() if word.isdecimal()]
+
+
+def _field(file: Path, name: str) -> int | None:
+    """From a file with a name and a number on each line."""
+    for line in _read(file).splitlines():
+        words = line.replace(":", " ").split()
+        if words and words[0] == name:
+            return int(words[1])
+    return None
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's cgroup and of all above it. A limit in any of them holds."""
+    folders = [_CGROUP, _CGROUP / controller]  # the roots in versions 2 and 1
+    for line in _read(_PROC / "self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers == "":
+            folder = _CGROUP
+        elif controller in controllers.split(","):
+            folder = _CGROUP / controller
+        else:
+            continue
+        # A container may see its own group as the root, while the path starts at the host's.
+        names = path.strip("/").split("/")
+        while names and (".." in names or not os.path.isdir(folder.joinpath(*names))):
+            del names[0]
+        folders += [folder.joinpath(*names[: depth + 1]) for depth in range(len(names))]
+    return list(dict.fromkeys(folders))
 
 
 @functools.cache
 def _quota_cores() -> float:
-    # joblib.cpu_count reads this too, but importing joblib takes longer than a small fit.
-    numbers = _cgroup_numbers("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return math.ceil(numbers[0] / numbers[1]) if len(numbers) == 2 else math.inf
+    # joblib.cpu_count reads only the root's quota, and importing it takes longer than a small fit.
+    cores = math.inf
+    for group in _cgroups("cpu"):
+        files = group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        match _numbers(*files):
+            case [quota, period]:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def usable_cores() -> int:
@@ -37,10 +75,12 @@ def usable_cores() -> int:
 
 def default_threads() -> int:
     """The usable cores, within the limits that joblib and batch systems put in the environment."""
-    given = (
-        os.environ.get(name, "").split(",")[0] for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
-    )
-    return min([usable_cores(), *(int(text) for text in given if text.isdecimal() and int(text))])
+    threads = usable_cores()
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        outermost = os.environ.get(name, "").split(",")[0]  # OpenMP takes one for each nesting
+        if outermost.isdecimal() and int(outermost) > 0:
+            threads = min(threads, int(outermost))
+    return threads
 
 
 @functools.lru_cache(maxsize=1)
@@ -57,19 +97,47 @@ def limit_blas(threads: int | None) -> contextlib.AbstractContextManager[Any]:
     return _thread_pools(len(sys.modules)).limit(limits=threads, user_api="blas")
 
 
-@functools.cache
-def _machine_bytes() -> int:
+class _Allowance(NamedTuple):
+    """One bound on this process's memory, in bytes."""
+
+    limit: int
+    used: int
+
+
+def _allowances() -> Iterator[_Allowance]:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *_cgroup_numbers("memory.max", "memory/memory.limit_in_bytes")])
+    available_kib = _field(_PROC / "meminfo", "MemAvailable")
+    available = physical // 2 if available_kib is None else 1024 * available_kib
+    yield _Allowance(physical, physical - available)
+
+    for group in _cgroups("memory"):
+        for limit in _numbers(group / "memory.max", group / "memory.limit_in_bytes"):
+            used = sum(_numbers(group / "memory.current", group / "memory.usage_in_bytes"))
+            # That includes cached files, which the system drops when it needs the room.
+            stat = group / "memory.stat"
+            cached = _field(stat, "total_inactive_file") or _field(stat, "inactive_file") or 0
+            yield _Allowance(limit, used - cached)
+
+    for kind, counter in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
+        limit, _ = resource.getrlimit(kind)
+        if limit != resource.RLIM_INFINITY:
+            used_kib = _field(_PROC / "self/status", counter) or 0
+            yield _Allowance(limit, 1024 * used_kib)
 
 
 def require_memory(size: int, what: str) -> None:
     """Refuse now what the system would grant on credit, and then kill the process for using."""
-    if size < 1 << 24:
+    if size < SMALL_BYTES:
         return
-    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
-    limit = min([_machine_bytes(), *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    limit = min(allowance.limit for allowance in _allowances())
     if size > limit:
         raise MemoryError(
             f"{what} needs {size / 2**30:,.1f} GiB, and there are {limit / 2**30:,.1f}"
         )
+
+
+def has_room(size: int) -> bool:
+    """For a copy that only saves time: whether it takes at most half of the memory that is free."""
+    if size < SMALL_BYTES:
+        return True
+    return all(2 * size <= allowance.limit - allowance.used for allowance in _allowances())

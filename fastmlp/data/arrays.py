@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from .reals import as_numbers, place
-from .sparse import SparseRows, is_sparse
+from .sparse import SparseRows as SparseRows
+from .sparse import is_sparse
 from .tables import is_tabular, read_table, require_complete
-
-__all__ = ["SparseRows", "is_sparse", "place"]
 
 # The gather kernel reads these where they lie, and converts as it goes.
 NATIVE_DTYPES = frozenset(

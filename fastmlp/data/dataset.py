@@ -274,6 +274,13 @@ class Data:
 
     def check(self, architecture: Architecture) -> None:
         """Raise on the first value that the network cannot take."""
+        self.check_rows(architecture)
+        for array in (self.weights, self.factors):
+            if array is not None:
+                check_weights(array, architecture.dtype)
+
+    def check_rows(self, architecture: Architecture) -> None:
+        """`check` for the inputs and the targets alone."""
         dtype = architecture.dtype
         if not self.sparse:
             check_values("X", self.inputs, ANY_REAL, dtype, factors=self.factors)
@@ -281,9 +288,6 @@ class Data:
             rule = "labels run" if self.labelled else f"{architecture.loss} takes targets"
             limits = target_range(architecture, self.labelled)
             check_values("y", self.targets, limits, dtype, rule, self.factors)
-        for array in (self.weights, self.factors):
-            if array is not None:
-                check_weights(array, dtype)
 
     def explain(self, architecture: Architecture, error: OutOfRange) -> OutOfRange:
         """The error that names the value which an engine refused."""

@@ -1,13 +1,15 @@
 """Feeds: which rows an epoch trains on, and in what order."""
 
 import hashlib
+import math
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 import numpy as np
 
-from ..data.arrays import on_disk
+from ..base.machine import has_room
+from ..data.arrays import is_column_major, on_disk, row_major_copy
 from ..data.classes import row_classes
 from ..data.dataset import Data
 from ..engines.engine import Engine, Order
@@ -32,7 +34,8 @@ class Dice:
     """A shuffle for each purpose, so that the seed and the epoch are the whole random state."""
 
     def __init__(self, engine: Engine, seed: int, rank: int = 0) -> None:
-        self.engine, self.key = engine, (seed, rank)
+        self.engine = engine
+        self.key = seed, rank
 
     def permutation(self, count: int, *purpose: str | int) -> np.ndarray:
         digest = hashlib.sha256(repr((self.key, purpose)).encode()).digest()
@@ -45,14 +48,39 @@ def held_out(data: Data, architecture: Architecture, fraction: float, dice: Dice
     for start in range(0, len(data), SPAN_ROWS):
         span = slice(start, start + SPAN_ROWS)
         order = dice.permutation(len(mask[span]), "validation", start)
-        if (classes := row_classes(data, architecture, span)) is not None:
-            # Line up each class evenly from 0 to 1, so that any first part is a fair sample.
-            order = order[np.argsort(classes[order], kind="stable")]
-            sizes, sorted_classes = np.bincount(classes), classes[order]
-            rank = np.arange(len(order)) - (sizes.cumsum() - sizes)[sorted_classes]
-            order = order[np.argsort((rank + 0.5) / sizes[sorted_classes], kind="stable")]
+        classes = row_classes(data, architecture, span)
+        if classes is not None:
+            order = _stratified(order, classes)
         mask[span][order[: round(fraction * len(order))]] = True
     return mask
+
+
+def _stratified(order: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Spread each class evenly from 0 to 1, so that any first part is a fair sample."""
+    by_class = order[np.argsort(classes[order], kind="stable")]
+    sorted_classes = classes[by_class]
+    sizes = np.bincount(classes)
+    class_starts = sizes.cumsum() - sizes
+    rank_in_class = np.arange(len(order)) - class_starts[sorted_classes]
+    spread = (rank_in_class + 0.5) / sizes[sorted_classes]
+    return by_class[np.argsort(spread, kind="stable")]
+
+
+def for_shuffling(data: Data, processes: int = 1) -> Data:
+    """With column-major arrays copied to row-major, if each of the processes has room for that.
+
+    A shuffled row of a column-major array costs a cache miss for every column. One epoch of those
+    takes longer than the copy.
+    """
+
+    def by_rows(array: np.ndarray) -> np.ndarray:
+        if is_column_major(array) and not on_disk(array) and has_room(processes * array.nbytes):
+            return row_major_copy(array)
+        return array
+
+    inputs = by_rows(data.inputs)
+    targets = by_rows(data.targets)
+    return Data(inputs, targets, data.weights, data.labelled, factors=data.factors)
 
 
 class ArrayFeed:
@@ -61,11 +89,15 @@ class ArrayFeed:
     def __init__(
         self, data: Data, mask: np.ndarray | None = None, dice: Dice | None = None
     ) -> None:
-        self.data, self.mask, self.dice = data, mask, dice
+        self.data = data
+        self.mask = mask
+        self.dice = dice
         self.count = len(data) if mask is None else int(np.count_nonzero(mask))
-        self.span = len(data)
-        if on_disk(data.inputs):
-            self.span = min(SPAN_ROWS, max(BUFFER_BLOCKS, BUFFER_BYTES // data.inputs[:1].nbytes))
+        self.span = len(data)  # the most rows that are shuffled together
+        if on_disk(data.inputs) and len(data) > 0:
+            buffered_rows = BUFFER_BYTES // data.inputs[0].nbytes
+            self.span = min(SPAN_ROWS, max(BUFFER_BLOCKS, buffered_rows))
+        # The feed's row numbers, unless they are too many to hold.
         self._all = self._rows(0, len(data)) if self.span >= len(data) else None
 
     def _rows(self, start: int, stop: int) -> Order:
@@ -75,116 +107,46 @@ class ArrayFeed:
 
     def _spans(self) -> Iterator[Order]:
         if self._all is not None:
-            return iter([self._all])
-        return (
-            self._rows(start, start + self.span) for start in range(0, len(self.data), self.span)
-        )
+            yield self._all
+        else:
+            for start in range(0, len(self.data), self.span):
+                yield self._rows(start, start + self.span)
 
     def scan(self) -> Iterator[Piece]:
-        return ((self.data, rows) for rows in self._spans() if len(rows))
+        return ((self.data, rows) for rows in self._spans() if len(rows) > 0)
 
     def _buffers(self, dice: Dice, epoch: int) -> Iterator[np.ndarray]:
         """Blocks of neighbouring rows in random order, then the rows of each buffer of blocks."""
-        size, total = self.span // BUFFER_BLOCKS, len(self.data)
-        starts = dice.permutation(-(-total // size), "blocks", epoch) * size
-        for group in np.array_split(starts, -(-len(starts) // BUFFER_BLOCKS)):
-            rows = (group[:, None] + np.arange(size)).ravel()
-            rows = rows[rows < total]
-            rows = rows if self.mask is None else rows[self.mask[rows]]
-            yield rows[dice.permutation(len(rows), "buffer", epoch, int(group[0]))]
+        block_rows = self.span // BUFFER_BLOCKS
+        blocks = math.ceil(len(self.data) / block_rows)
+        starts = dice.permutation(blocks, "blocks", epoch) * block_rows
+        for group in np.array_split(starts, math.ceil(blocks / BUFFER_BLOCKS)):
+            rows = (group[:, None] + np.arange(block_rows)).ravel()
+            rows = rows[rows < len(self.data)]
+            if self.mask is not None:
+                rows = rows[self.mask[rows]]
+            if len(rows) > 0:
+                yield rows[dice.permutation(len(rows), "buffer", epoch, int(group[0]))]
 
     def pieces(self, epoch: int, batch_size: int) -> Iterator[Piece]:
         if self.dice is None or batch_size >= self.count:  # one batch has no order to speak of
             if self.mask is None:
-                return iter([(self.data, range(self.count))])
-            orders = self._spans()
+                yield self.data, range(self.count)
+            else:
+                yield from self._whole_batches(self._spans(), batch_size)
         elif self._all is None:
-            orders = self._buffers(self.dice, epoch)
+            yield from self._whole_batches(self._buffers(self.dice, epoch), batch_size)
         else:
             order = self.dice.permutation(self.count, "epoch", epoch)
-            return iter([(self.data, order if isinstance(self._all, range) else self._all[order])])
-        return self._whole_batches(orders, batch_size)
+            yield self.data, order if isinstance(self._all, range) else self._all[order]
 
     def _whole_batches(self, orders: Iterable[Order], batch_size: int) -> Iterator[Piece]:
         waiting = np.empty(0, np.int64)
         for order in orders:
             waiting = np.concatenate([waiting, order])
-            if whole := len(waiting) // batch_size * batch_size:
+            whole = len(waiting) - len(waiting) % batch_size
+            if whole > 0:
                 yield self.data, waiting[:whole]
                 waiting = waiting[whole:]
-        if len(waiting):
+        if len(waiting) > 0:
             yield self.data, waiting
-
-
-class ChunkFeed:
-    """Chunks from an iterable, each read and checked while the one before it trains.
-
-    Rows are shuffled within a chunk. Those that do not fill a batch join the next chunk's.
-    """
-
-    def __init__(self, source: Iterable[Any], read: Callable[..., Data], dice: Dice | None) -> None:
-        self.source, self.read, self.dice = source, read, dice
-
-    def _checked(self) -> Iterator[Data]:
-        previous: list[Any] = []
-        copying = True  # until the source shows that it does not refill its arrays
-        for position, chunk in enumerate(self.source):
-            try:
-                if not isinstance(chunk, (tuple, list)) or len(chunk) not in (2, 3):
-                    raise ValueError(
-                        f"it must be (X, y) or (X, y, sample_weight), not {chunk!r:.60}"
-                    )
-                data = self.read(*chunk)
-                if not len(data):
-                    continue
-                arrays = [data.inputs.values if data.sparse else data.inputs, data.targets]
-                pairs = zip(previous, arrays, strict=False)
-                refilled = any(old is not None and _same_start(old, new) for old, new in pairs)
-                if refilled and not copying:
-                    raise ValueError("it overwrote the chunk before it; yield a copy")
-            except ValueError as error:
-                raise ValueError(f"chunk {position}: {error}") from None
-            copying, previous = refilled or not previous, arrays
-            yield data.take(np.arange(len(data))) if copying else data
-
-    def _read_ahead(self) -> Iterator[Data]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        chunks, seen = self._checked(), False
-        reader = ThreadPoolExecutor(1, "fastmlp-reader")
-        try:
-            coming = reader.submit(next, chunks, None)
-            while (data := coming.result()) is not None:
-                coming, seen = reader.submit(next, chunks, None), True
-                yield data
-        finally:
-            reader.shutdown(wait=False)
-        if not seen:
-            raise ValueError("the source gave no rows; it must start again for each epoch")
-
-    def scan(self) -> Iterator[Piece]:
-        return ((data, range(len(data))) for data in self._read_ahead())
-
-    def pieces(self, epoch: int, batch_size: int) -> Iterator[Piece]:
-        waiting: Data | None = None
-        for position, data in enumerate(self._read_ahead()):
-            order = (
-                self.dice.permutation(len(data), "chunk", epoch, position)
-                if self.dice
-                else np.arange(len(data))
-            )
-            if waiting is not None:
-                missing = batch_size - len(waiting)
-                waiting, order = waiting.followed_by(data.take(order[:missing])), order[missing:]
-                if len(waiting) < batch_size:
-                    continue
-                yield waiting, range(batch_size)
-            if whole := len(order) // batch_size * batch_size:
-                yield data, order[:whole]
-            waiting = data.take(order[whole:]) if whole < len(order) else None
-        if waiting is not None:
-            yield waiting, range(len(waiting))
-
-
-def _same_start(old: np.ndarray, new: np.ndarray | None) -> bool:
-    return new is not None and old.ctypes.data == new.ctypes.data

@@ -1,68 +1,99 @@
 """Means and deviations of the training rows, for `standardize=True`."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..base.errors import OutOfRange
-from ..data.dataset import windows
-from ..engines.engine import selection
+from ..data.dataset import Data, windows
+from ..data.moments import Majority, Moments, weight_apart
+from ..engines.engine import Order, selection
 from ..model.affine import Affine
 from ..model.architecture import Architecture
 from .cluster import Cluster
 from .feeds import Feed
 
-
-class Moments(NamedTuple):
-    rows: int = 0
-    mean: Any = 0.0
-    squares: Any = 0.0  # the sum of squared deviations from the mean
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Moments":
-        centred = values.reshape(len(values), -1).astype(np.float64, order="C")
-        mean = centred.mean(axis=0)
-        centred -= mean
-        return cls(len(values), mean, np.einsum("ij,ij->j", centred, centred))
-
-    @classmethod
-    def of_sparse(cls, rows: Any) -> "Moments":
-        """About zero, since centring would fill the matrix."""
-        squares = np.bincount(rows.indices, rows.values.astype("f8") ** 2, rows.shape[1])
-        return cls(len(rows), np.zeros_like(squares, "f8"), squares)
-
-    def merged(self, other: "Moments") -> "Moments":
-        if not other.rows:
-            return self
-        rows, gap = self.rows + other.rows, other.mean - self.mean
-        squares = self.squares + other.squares + gap * (gap * (self.rows * other.rows / rows))
-        return Moments(rows, self.mean + gap * (other.rows / rows), squares)
-
-    def affine(self) -> Affine:
-        deviation = np.sqrt(self.squares / self.rows)
-        constant = deviation <= 1e-12 * abs(self.mean)
-        return Affine(self.mean, 1 / np.where(constant, 1, deviation))
+# Shares of the rows that depart from a column's usual value. Up to the first the column is rare,
+# from the second it is ordinary, and in between its variance moves from one rule to the other.
+RARE_SHARE, ORDINARY_SHARE = 0.1, 0.2
+SPARSE_ROW_ENTRIES = 64  # assumed, to size a window of sparse rows
 
 
 def measure_scaling(
     architecture: Architecture, feed: Feed, cluster: Cluster
 ) -> tuple[Affine, Affine | None]:
-    """The scaling of the inputs, and of the targets if the loss allows it."""
-    inputs, targets = Moments(), Moments()
-    with np.errstate(all="ignore"):
-        for data, order in feed.scan():
-            for window in windows(len(order), 64 if data.sparse else architecture.layers[0]):
-                part = data.take(selection(order[window]))
-                inputs = inputs.merged(
-                    (Moments.of_sparse if part.sparse else Moments.of)(part.inputs)
-                )
+    """The scaling of the inputs, and of the targets if the loss allows it.
+
+    Rows count by weight × factor, as they do in the loss.
+    """
+    inputs, targets, majority = Moments(), Moments(), Majority()
+    for data, order in feed.scan():
+        with np.errstate(all="ignore"):  # a bad value shows in the variance
+            for part, weights in _weighted_parts(data, order):
+                inputs = inputs.merged(Moments.of(part.inputs, weights))
+                majority = majority.merged(Majority.of(part.inputs, weights))
                 if architecture.standardizes_targets:
-                    targets = targets.merged(Moments.of(part.targets))
-            if not np.isfinite(np.sum(inputs.squares) + np.sum(targets.squares)):
-                raise data.explain(
-                    architecture, OutOfRange("the data's variance overflows float64")
-                )
-    shards, inputs, targets = cluster.gather((inputs, targets)), Moments(), Moments()
-    for shard_inputs, shard_targets in shards:
-        inputs, targets = inputs.merged(shard_inputs), targets.merged(shard_targets)
-    return inputs.affine(), targets.affine() if targets.rows else None
+                    targets = targets.merged(Moments.of(part.targets, weights))
+        if not (inputs.is_finite and targets.is_finite):
+            raise data.explain(architecture, OutOfRange("the data's variance overflows float64"))
+
+    inputs = _over_ranks(inputs, cluster)
+    targets = _over_ranks(targets, cluster)
+    majority = _over_ranks(majority, cluster)
+    if inputs.weight == 0:
+        raise OutOfRange("all sample weights of the training rows are zero")
+    inputs = _with_rare_columns_widened(inputs, majority, feed, cluster)
+    return _affine(inputs), _affine(targets) if architecture.standardizes_targets else None
+
+
+def _weighted_parts(data: Data, order: Order) -> Iterator[tuple[Data, np.ndarray | None]]:
+    """Windows of the rows that weigh something, each with its weights."""
+    width = SPARSE_ROW_ENTRIES if data.sparse else data.inputs.shape[1]
+    for window in windows(len(order), width):
+        part = data.take(selection(order[window]))
+        weights = part.row_weights()
+        if weights is None or (weights > 0).all():
+            yield part, weights
+        elif len(present := np.flatnonzero(weights > 0)) > 0:
+            yield part.take(present), weights[present]
+
+
+def _over_ranks(statistic: Any, cluster: Cluster) -> Any:
+    return functools.reduce(type(statistic).merged, cluster.gather(statistic))
+
+
+def _with_rare_columns_widened(
+    moments: Moments, majority: Majority, feed: Feed, cluster: Cluster
+) -> Moments:
+    """Measure a mostly constant column on the rows that depart from its usual value.
+
+    A 0/1 column that is 1 in one row of 2,000 has a deviation of 1/45. Divided by that, its few
+    ones would drown every other input. Measured in this way, they stay 1 above the zeros.
+    """
+    suspected = (majority.lead > moments.weight / 8) & ~moments.is_constant
+    columns = np.flatnonzero(suspected)
+    if len(columns) == 0:
+        return moments
+
+    # The vote has only estimated. A second pass counts, so the pieces' sizes make no difference.
+    usual = majority.value[columns]
+    apart = np.zeros(len(columns))
+    for data, order in feed.scan():
+        for part, weights in _weighted_parts(data, order):
+            apart += weight_apart(part.inputs, weights, columns, usual)
+    share = np.sum(cluster.gather(apart), axis=0) / moments.weight
+
+    ordinary = moments.variance[columns]
+    about_usual = ordinary + np.square(moments.mean[columns] - usual)
+    rare = np.divide(about_usual, share, out=ordinary.copy(), where=share > 0)
+    rarity = np.interp(share, [RARE_SHARE, ORDINARY_SHARE], [1, 0])
+    variance = moments.variance.copy()
+    variance[columns] += rarity * (rare - ordinary)
+    return moments._replace(variance=variance)
+
+
+def _affine(moments: Moments) -> Affine:
+    deviation = np.where(moments.is_constant, 1, np.sqrt(moments.variance))
+    return Affine(moments.mean, 1 / deviation)

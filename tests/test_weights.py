@@ -141,9 +141,11 @@ def test_a_file_may_have_long_stretches_of_weight_zero(monkeypatch, tmp_path):
     assert net._learner.model.settings.steps == 3
 
 
-def test_a_one_shot_source_divides_by_the_mean_weight_so_far():
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_one_shot_source_divides_by_the_mean_weight_so_far(checkpointed, tmp_path):
     net = MLP("1-1", loss="mse", optimizer=SGD(0.1), dtype="float64")
-    net.fit((([[0]], [1], [weight]) for weight in (10, 30)), epochs=1, batch_size=1)
+    source = (([[0]], [1], [weight]) for weight in (10, 30))
+    net.fit(source, epochs=1, batch_size=1, checkpoint=tmp_path / "run" if checkpointed else None)
     first = 0.1 * 2
     assert net.biases[0][0] == pytest.approx(first + 0.1 * 2 * (1 - first) * 30 / 20)
 
@@ -182,3 +184,17 @@ def test_ranks_share_one_mean_weight_and_one_scaling():
     """
     python, *arguments = python_command(code)
     assert run([*mpi_command(3), python, "-m", "mpi4py", *arguments], 120).count("same") == 3
+
+
+def test_a_weighted_source_resumes_from_a_checkpoint(tmp_path):
+    def stop(history):
+        if len(history) == 2:
+            raise KeyError
+
+    source, options = in_chunks(X, Y, WEIGHTS), {"epochs": 3, "batch_size": 8}
+    straight, stopped, resumed = (make(standardize=True) for _ in range(3))
+    straight.fit(source, **options)
+    with pytest.raises(KeyError):
+        stopped.fit(source, checkpoint=tmp_path / "run", callback=stop, **options)
+    resumed.fit(source, checkpoint=tmp_path / "run", callback=lambda history: False, **options)
+    assert_same_bits(resumed, straight)

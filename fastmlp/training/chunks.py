@@ -40,7 +40,8 @@ class ChunkFeed:
     def __init__(
         self, source: Iterable[Any], read: Callable[..., Data], learner: Learner, dice: Dice | None
     ) -> None:
-        self.source = source
+        self.given = source
+        self.source = source  # what is iterated, which a checkpoint wraps to watch it
         self.read = read
         self.learner = learner
         self.dice = dice
@@ -58,7 +59,7 @@ class ChunkFeed:
                 data = self.read(*arrays)
             if len(data) == 0:
                 continue
-            if type(self.source) in (list, tuple):  # which run no code, so refill nothing
+            if type(self.given) in (list, tuple):  # which run no code, so refill nothing
                 data = data if self.dice is None else for_shuffling(data)
                 yield Chunk(position, data, columns, safe=True)
             elif has_room(data.nbytes):
@@ -70,7 +71,7 @@ class ChunkFeed:
         """Each chunk, once it has been compared with those before it."""
         weighted: bool | None = None
         total = MeanWeight()
-        for chunk in read_ahead(self.source, self._read_source(), lambda chunk: chunk.safe):
+        for chunk in read_ahead(self.given, self._read_source(), lambda chunk: chunk.safe):
             factors = chunk.data.factors
             if weighted is None:
                 weighted = factors is not None
@@ -95,7 +96,7 @@ class ChunkFeed:
                     yield data
                 elif self.mean_weight is not None:
                     yield data.reweighted(factors=self.mean_weight.factors(data.factors))
-                elif isinstance(self.source, Iterator):  # which cannot be read twice
+                elif isinstance(self.given, Iterator):  # which cannot be read twice
                     so_far = so_far.merged(MeanWeight.of(data.factors))
                     yield data.reweighted(factors=so_far.factors(data.factors))
                 else:

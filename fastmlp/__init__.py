@@ -14,6 +14,7 @@ from .mlp import MLP, load
 from .model.optimizers import SGD, Adam, AdamW
 from .model.schedules import CosineDecay, ExponentialDecay, ReduceOnPlateau, StepDecay
 from .perceptron import Perceptron
+from .storage import old_pickles
 from .training.history import History
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ __all__ = [
     "loss",
     "losses",
 ]
+
+old_pickles.install({"MLP": MLP, "load": load})
 
 
 def __getattr__(name: str) -> Any:

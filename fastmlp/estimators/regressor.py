@@ -1,32 +1,29 @@
 """`MLPRegressor`."""
 
-from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn import neural_network
-from sklearn.base import RegressorMixin, _fit_context
+from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_array, column_or_1d
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
 from ..data.dataset import Data
 from ..engines.engine import Sums
 from ..formulas import losses
 from ..formulas.objective import Loss
-from .base import BaseMLP, constraints_of, has_stochastic_solver
+from .base import BaseMLP, has_stochastic_solver
+from .options import REGRESSOR_CONSTRAINTS
+from .preparer import Call, Rows
 
 
 class MLPRegressor(RegressorMixin, BaseMLP):
     """scikit-learn's `MLPRegressor`. docs/sklearn.md describes the options from `dropout` on."""
 
+    __module__ = "fastmlp"  # the path that pickles hold
     _counterpart = neural_network.MLPRegressor
-    _parameter_constraints = constraints_of(
-        _counterpart,
-        loss=[StrOptions({"squared_error", "poisson", "absolute_error", "quantile"})],
-        quantile=[Interval(Real, 0, 1, closed="neither")],
-    )
+    _parameter_constraints = _counterpart._parameter_constraints | REGRESSOR_CONSTRAINTS
 
     def __init__(
         self,
@@ -63,17 +60,54 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         threads: int | None = None,
         quantile: float = 0.5,
     ) -> None:
-        self._keep(locals())
+        self.loss = loss
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.solver = solver
+        self.alpha = alpha
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.learning_rate_init = learning_rate_init
+        self.power_t = power_t
+        self.max_iter = max_iter
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.tol = tol
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.momentum = momentum
+        self.nesterovs_momentum = nesterovs_momentum
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
+        self.n_iter_no_change = n_iter_no_change
+        self.max_fun = max_fun
+        self.dropout = dropout
+        self.monitor = monitor
+        self.callback = callback
+        self.standardize = standardize
+        self.backend = backend
+        self.threads = threads
+        self.quantile = quantile
 
-    def _encode(self, y: Any, first: bool, incremental: bool) -> tuple[np.ndarray, Any]:
-        if y.dtype.kind not in "fiu":
-            y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = column_or_1d(y, warn=True)
-        self.n_outputs_ = y.shape[1] if y.ndim == 2 else 1
-        return y, None
+    def _learn_targets(self, y: Any, call: Call, first: bool) -> None:
+        if first:
+            self.n_outputs_ = y.shape[1] if y.ndim == 2 else 1
+            self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
+
+    def _encode(self, y: Any) -> np.ndarray:
+        if y.dtype.kind in "fiu":
+            return y
+        return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
 
     def _loss(self, outputs: int) -> Loss:
+        if (self.loss == "poisson") != (self.out_activation_ == "exp"):
+            raise ValueError(
+                f"loss={self.loss!r} does not suit the fitted output function, "
+                f"{self.out_activation_!r}: a change to or from 'poisson' needs a new fit"
+            )
         if self.loss == "squared_error":
             return losses.error_energy
         if self.loss == "poisson":
@@ -89,10 +123,14 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return float(r2_score(data.targets, outputs, sample_weight=data.weights))
 
     @available_if(has_stochastic_solver)
-    @_fit_context(prefer_skip_nested_validation=True)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch."""
-        return self._fit(X, y, sample_weight, incremental=True)
+        return self._fit(Call(Rows(X, y, sample_weight), incremental=True))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of y's variance that the predictions explain."""
+        self._check_scored(y, sample_weight)
+        return super().score(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         outputs = self._forward(X)

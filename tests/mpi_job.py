@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from mpi4py import MPI
 
@@ -98,4 +99,21 @@ resumed.fit(
 )
 assert seen == [2, 3, 4, 5]
 assert_same_bits(resumed, straight)
+with pytest.raises(ValueError, match="different data"):
+    make().fit(X + 1 if last else X, Y, 5, 16, comm=comm, checkpoint=f"{folder}/run")
+
+first, again = make(None), make(None)
+for net in (first, again):
+    net.fit(X, Y, 2, 16, 0.2, patience=3, comm=comm, checkpoint=f"{folder}/drawn")
+assert_same_bits(first, again)
+assert_identical(again)
+
+table, targets = pd.DataFrame(X, columns=list("abcdef")), pd.DataFrame(X[:, :3], columns=[*"uvw"])
+for name, swapped in [("X", (table.iloc[:, ::-1], targets)), ("y", (table, targets.iloc[:, ::-1]))]:
+    with pytest.raises(ValueError, match=f"{name}'s columns differ"):
+        make(loss="mse").fit(*swapped if last else (table, targets), 1, comm=comm)
+net = make(loss="mse")
+net.fit(*(table, targets) if last else (X, X[:, :3]), 1, comm=comm)
+with pytest.raises(ValueError, match="y's columns differ"):  # on every rank
+    net.evaluate(table, targets.iloc[:, ::-1])
 print("finished")

@@ -1,4 +1,7 @@
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from fastmlp import MLP, SGD, DivergenceError, Perceptron
@@ -40,6 +43,29 @@ def test_a_mcculloch_pitts_neuron():
     assert neuron.predict(BITS)[:, 0].tolist() == [0, 1, 1, 1]
     with pytest.raises(ValueError, match=r"y\[0\] is -1, not 1 or 0"):
         neuron.fit(BITS, [-1, 1, 1, 1])
+
+
+def test_a_perceptrons_weights_can_be_edited_swapped_and_put_back():
+    neuron = Perceptron(2, weights=[1, 1], threshold=2)
+    weights, threshold = neuron.weights, neuron.threshold
+    neuron.threshold = 3
+    weights[0] = 3
+    assert neuron.predict(BITS)[:, 0].tolist() == [0, 0, 1, 1]
+    neuron.weights = 0
+    assert not neuron.predict(BITS).any()
+    neuron.weights, neuron.threshold = weights, threshold
+    assert (neuron.weights.tolist(), neuron.threshold) == ([[3], [1]], 2)
+
+
+def test_a_perceptron_checks_column_names():
+    X = pd.DataFrame(BITS, columns=["a", "b"])
+    y = pd.DataFrame({"and": X.a & X.b, "or": X.a | X.b})
+    gates = pickle.loads(pickle.dumps(Perceptron(2, 2).fit(X, y)))
+    with pytest.raises(ValueError, match="X's columns differ"):
+        gates.predict(X[["b", "a"]])
+    with pytest.raises(ValueError, match="y's columns differ"):
+        gates.fit(X, y[["or", "and"]])
+    np.testing.assert_array_equal(gates.predict(X), y)
 
 
 def test_the_delta_rule(backend):

@@ -1,32 +1,33 @@
 import copy
 import json
+import os
 import pickle
 import signal
 import subprocess
+import sys
+import textwrap
+import tracemalloc
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
+import skops.io
 
 import fastmlp
-from fastmlp import MLP, SGD, AdamW, ReduceOnPlateau, losses
+from fastmlp import MLP, SGD, AdamW, Perceptron, ReduceOnPlateau, losses
 from fastmlp.storage import file as storage
 from fastmlp.storage import state
 
+from . import user_formulas
 from .helpers import ROOT, assert_close, assert_same_bits, blobs, python_command, run_python
+from .models import elaborate
 from .user_formulas import log_cosh, softsign
 
 X, _ = blobs()
 Y = 50 + 10 * X[:, :2]
-
-
-def elaborate(backend="auto", **options):
-    """A model that uses every part of the file."""
-    loss = losses.huber(delta=0.5) + 0.25 * losses.quantile(q=0.8)
-    recipe = {"schedule": ReduceOnPlateau(0.5, 1, 0.2), "l2": 1e-3, "clip_norm": 2.0, "seed": 7}
-    recipe |= {"dropout": [0.1, 0], "standardize": True, "backend": backend}
-    return MLP("6-17-5-2", ["gelu", "tanh"], loss, AdamW(0.01), **recipe | options)
 
 
 def reloaded(net, folder, **options):
@@ -70,9 +71,109 @@ def test_own_code_is_asked_for_and_never_stored(tmp_path):
     assert twin.fit(X, Y, 2).loss == net.fit(X, Y, 2).loss
 
 
-def test_own_formulas_pickle():
-    net = MLP("6-9-2", softsign, log_cosh, SGD(0.01, 0.9))
-    assert pickle.loads(pickle.dumps(net)).fit(X, Y, 2).loss == net.fit(X, Y, 2).loss
+def through_skops(value):
+    data = skops.io.dumps(value)
+    return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+
+
+def through_pickle(protocol):
+    return lambda value: pickle.loads(pickle.dumps(value, protocol))
+
+
+TRIPS = {f"protocol {n}": through_pickle(n) for n in range(pickle.HIGHEST_PROTOCOL + 1)}
+TRIPS |= {"skops": through_skops, "cloudpickle": lambda v: pickle.loads(cloudpickle.dumps(v))}
+SETTINGS = [
+    SGD(0.1, 0.9, True),
+    fastmlp.Adam(betas=[0.5, 0.6]),
+    AdamW(),
+    fastmlp.StepDecay(3),
+    fastmlp.ExponentialDecay(0.9),
+    fastmlp.CosineDecay(9, 2),
+    ReduceOnPlateau(),
+    fastmlp.History([1.0], [float("inf")], [0.1], 0, True),
+]
+FORMULAS = [fastmlp.activations.gelu, losses.mse, 2 * losses.huber(delta=3) + losses.quantile]
+
+
+def halving(epoch):
+    return 0.01 / 2**epoch
+
+
+@pytest.mark.parametrize("trip", TRIPS)
+def test_every_way_of_pickling_keeps_models_whole(trip):
+    own = MLP("6-9-9-2", softsign, log_cosh(sharpness=2) + losses.mae, schedule=halving)
+    for net in (elaborate(seed=None), own):
+        net.fit(X, Y, 1)
+        twin = TRIPS[trip](net)
+        assert twin.fit(X, Y, 2) == net.fit(X, Y, 2)
+        assert_same_bits(twin, net)
+    unit = Perceptron(6, 1, "signum", 0.5).fit(X, np.sign(X[:, 0] - X[:, 1] ** 2), 2)
+    twin = TRIPS[trip](unit)
+    assert twin.errors == unit.errors
+    assert twin.fit(X, np.sign(X[:, 2]), 2).errors == unit.fit(X, np.sign(X[:, 2]), 2).errors
+    np.testing.assert_array_equal(twin.predict(X), unit.predict(X))
+
+
+@pytest.mark.parametrize("trip", TRIPS)
+def test_every_way_of_pickling_keeps_settings_and_formulas(trip):
+    assert TRIPS[trip](SETTINGS) == SETTINGS
+    gelu, _, mixed = FORMULAS
+    for pair in [(gelu, mixed), (softsign, log_cosh), (gelu, 2 * log_cosh(sharpness=3) + mixed)]:
+        net, twin = (MLP("6-9-2", *each, backend="numpy") for each in (pair, TRIPS[trip](pair)))
+        assert twin.fit(X, Y, 1) == net.fit(X, Y, 1)
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_pickles_name_nothing_inside_the_package(protocol):
+    net = elaborate()
+    net.fit(X, Y, 1)
+    models = [net, Perceptron(2), MLP("6-9-2", softsign, log_cosh, schedule=halving)]
+    for value in [*models, *SETTINGS, *FORMULAS]:
+        assert b"fastmlp." not in pickle.dumps(value, protocol)
+
+
+def test_a_scripts_own_formulas_reach_another_process(tmp_path):
+    """cloudpickle sends them by value, and pickle by name to a later run of the script."""
+    script = Path(user_formulas.__file__).read_text() + textwrap.dedent("""
+        import cloudpickle, pickle, sys
+        net = fastmlp.MLP("1-2-1", softsign, log_cosh(sharpness=2), backend="numpy")
+        if sys.argv[2] == "write":
+            stored = [cloudpickle.dumps(net), pickle.dumps(net, 2), pickle.dumps(net, 5)]
+            pickle.dump(stored, open(sys.argv[1], "wb"))
+        else:
+            for stored in pickle.load(open(sys.argv[1], "rb")):
+                print(pickle.loads(stored).step([[1]], [2]))
+    """)
+    run_python(script, tmp_path / "nets", "write")
+    expected = MLP("1-2-1", softsign, log_cosh(sharpness=2), backend="numpy").step([[1]], [2])
+    assert run_python(script, tmp_path / "nets", "read").split() == [str(expected)] * 3
+    by_value = pickle.loads((tmp_path / "nets").read_bytes())[0]
+    assert pickle.loads(by_value).step([[1]], [2]) == expected
+
+
+def test_a_newer_pickle_is_refused():
+    stored = elaborate().__getstate__()
+    stored["model"]["header"]["version"] += 1
+    with pytest.raises(ValueError, match="newer fastmlp"):
+        MLP.__new__(MLP).__setstate__(stored)
+
+
+@pytest.mark.parametrize("way", ["file", "pickle", "checkpoint"])
+def test_column_names_are_stored(way, tmp_path):
+    table, targets = pd.DataFrame(X, columns=[*"abcde", "größe"]), pd.DataFrame(Y, columns=[*"uv"])
+    net = elaborate()
+    net.fit(table, targets, 1, checkpoint=tmp_path / "run")
+    ways = {
+        "file": lambda: reloaded(net, tmp_path),
+        "pickle": lambda: pickle.loads(pickle.dumps(net)),
+        "checkpoint": lambda: fastmlp.load(tmp_path / "run"),
+    }
+    twin = ways[way]()
+    assert twin.evaluate(table, targets) == net.evaluate(X, Y)
+    with pytest.raises(ValueError, match="X's columns differ"):
+        twin.predict(table.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="y's columns differ"):
+        twin.evaluate(table, targets.iloc[:, ::-1])
 
 
 def test_a_bf16_model_opens_without_bf16(tmp_path):
@@ -161,54 +262,82 @@ def test_files_get_ordinary_permissions_and_keep_theirs(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def checkpointed(path, backend, callback=None):
-    net = elaborate(backend)
-    return net, net.fit(X, Y, 40, 16, 0.2, patience=25, checkpoint=path, callback=callback)
+@pytest.mark.parametrize(
+    "name", ["m" * 255, "ü" * 127, b"\xff\xfe model", "a: b\n"], ids=["long", "ü", "bytes", "odd"]
+)
+def test_any_valid_file_name_serves(tmp_path, name, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net, again = elaborate(), elaborate()
+    history = net.fit(X, Y, 2, checkpoint=name)
+    assert again.fit(X, Y, 2, checkpoint=os.fsdecode(name), callback=pytest.fail) == history
+    net.save(name)
+    assert_same_bits(fastmlp.load(name), net)
+    assert os.listdir(b".") == [os.fsencode(name)]
 
 
-def test_a_killed_run_resumes_to_the_same_result(backend, tmp_path):
+def test_saving_follows_a_link(tmp_path):
+    (tmp_path / "latest").symlink_to("model")
+    elaborate().save(tmp_path / "latest")
+    assert (tmp_path / "latest").is_symlink()
+    assert_same_bits(fastmlp.load(tmp_path / "model"), elaborate())
+
+
+def test_the_file_is_synced_before_its_renaming_and_the_folder_after(tmp_path, monkeypatch):
+    path, synced = tmp_path / "model", []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+    elaborate().save(path)
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def test_the_safetensors_library_reads_our_files(tmp_path):
+    net = elaborate()
+    net.fit(X, Y, 1)
+    net.save(tmp_path / "model")
+    arrays = safetensors.numpy.load_file(tmp_path / "model")
+    for layer in range(3):
+        np.testing.assert_array_equal(arrays[f"weight.{layer}"], net.weights[layer])
+        np.testing.assert_array_equal(arrays[f"bias.{layer}"], net.biases[layer])
+    assert_close(arrays["input.shift"], X.mean(axis=0), 1e-12)
+
+
+def test_saving_takes_one_more_copy_of_the_model(tmp_path):
+    def peak(function, *arguments, **options):
+        tracemalloc.start()
+        try:
+            function(*arguments, **options)
+            return tracemalloc.get_traced_memory()[1] / (3 * net.get_parameters().nbytes)
+        finally:
+            tracemalloc.stop()
+
+    net, data = MLP("1500-1500-2", backend="numba"), (np.ones((4, 1500)), np.zeros(4))
+    options = {"epochs": 2, "validation": data, "patience": 5}
+    net.fit(*data, **options)
+    assert peak(net.save, tmp_path / "model") < 1.2
+    plain = peak(net.fit, *data, **options)
+    assert peak(net.fit, *data, **options, checkpoint=tmp_path / "run") < plain + 1.2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_running_out_of_memory_raises_and_loses_nothing(tmp_path):
     code = """
-        import os, sys, threading
-        from fastmlp.storage import checkpoint
-        from tests.test_storage import checkpointed
-        checkpoint.SAVING_SHARE = 1
-        def die_soon(history):
-            if len(history) == int(sys.argv[3]):
-                threading.Timer(0.001, os.kill, (os.getpid(), 9)).start()
-            if len(history) == int(sys.argv[3]) + 8:
-                threading.Event().wait()
-        checkpointed(sys.argv[1], sys.argv[2], die_soon)
+        import os, resource, sys, fastmlp
+        net, path = fastmlp.MLP("2000-2000-2", backend="numpy"), sys.argv[1]  # 46 MiB
+        net.save(path)
+        for spare in range(5, 150, 20):
+            for action in (net.save, lambda path: fastmlp.load(path, backend="numpy")):
+                used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+                resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20), -1))
+                try:
+                    action(path)
+                    print("done")
+                except MemoryError:
+                    print("refused")
+                resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
     """
-    for epoch in (3, 14):
-        assert (
-            subprocess.run(
-                python_command(code, tmp_path / "run", backend, epoch), cwd=ROOT
-            ).returncode
-            == -9
-        )
-    done, seen = fastmlp.load(tmp_path / "run").epochs, []
-    resumed, history = checkpointed(tmp_path / "run", backend, lambda h: seen.append(len(h)))
-    straight, expected = checkpointed(None, backend)
-    assert seen[0] == done + 1 >= 14
-    assert history == expected
-    assert_same_bits(resumed, straight)
-    assert_same_bits(checkpointed(tmp_path / "run", backend, pytest.fail)[0], straight)
-
-
-def test_a_checkpoint_belongs_to_one_run(tmp_path):
-    net, path = elaborate(), tmp_path / "run"
-    net.fit(X, Y, 2, checkpoint=path)
-    net.fit(X, Y, 3, checkpoint=path)
-    assert fastmlp.load(path).epochs == 5
-    before = path.read_bytes()
-    with pytest.raises(ValueError, match="another run, with different .*data"):
-        elaborate().fit(X + 1, Y, 2, checkpoint=path)
-    with pytest.raises(ValueError, match="another run, with different .*l2"):
-        elaborate(l2=0.5).fit(X, Y, 2, checkpoint=path)
-    assert path.read_bytes() == before
-    net.save(path)
-    with pytest.raises(ValueError, match="not a checkpoint"):
-        net.fit(X, Y, 2, checkpoint=path)
+    outcomes = run_python(code, tmp_path / "model", timeout=120).split()
+    assert (outcomes[:2], outcomes[-2:]) == (["refused"] * 2, ["done"] * 2)
+    assert os.listdir(tmp_path) == ["model"]
+    assert fastmlp.load(tmp_path / "model").layers == (2000, 2000, 2)
 
 
 def test_what_cannot_fit_in_memory_is_refused_before_allocation(tmp_path):

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastmlp import MLPClassifier, MLPRegressor
 
-PRIVATE = "test_fit test_gradient test_learning_rate_warmstart test_adaptive_learning_rate"
+PRIVATE = "test_gradient test_learning_rate_warmstart test_adaptive_learning_rate"
 PRIVATE += " test_n_iter_no_change test_n_iter_no_change_inf"
 
 SWAP_CLASSES = """
@@ -35,4 +35,4 @@ def test_its_own_mlp_tests(tmp_path: Path):
     command = [sys.executable, "-c", SWAP_CLASSES, *PRIVATE.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[:6000] + done.stderr
-    assert len(set(re.findall(r"^PASSED \S*::(\w+)", done.stdout, re.MULTILINE))) >= 37
+    assert len(set(re.findall(r"^PASSED \S*::(\w+)", done.stdout, re.MULTILINE))) >= 38

@@ -12,12 +12,20 @@ from ..data.arrays import real_array
 from ..data.tables import require_complete
 
 INPUT_CHECKS: dict[str, Any] = {"accept_sparse": ["csr", "csc"], "dtype": (np.float64, np.float32)}
+NULL_TYPES = ("NoneType", "NAType", "NaTType")  # by name, so that pandas need not be imported
 
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, (float, np.floating)):
         return math.isnan(value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    return type(value).__name__ in NULL_TYPES
+
+
+def _may_hide_missing(objects: np.ndarray) -> bool:
+    """A NaN among numbers is left to scikit-learn, which finds it sooner."""
+    kinds = set(map(type, objects.flat))
+    has_text = any(issubclass(kind, (str, bytes)) for kind in kinds)
+    return (has_text and len(kinds) > 1) or any(kind.__name__ in NULL_TYPES for kind in kinds)
 
 
 def require_present(name: str, given: Any) -> None:
@@ -29,7 +37,7 @@ def require_present(name: str, given: Any) -> None:
         real_array(name, given)  # raises, and names the place
     if given.dtype.kind in "mM":
         missing = np.isnat(given)
-    elif given.dtype.kind == "O" and not set(map(type, given.flat)) <= {str, int, bool}:
+    elif given.dtype.kind == "O" and _may_hide_missing(given):
         missing = np.vectorize(_is_missing, otypes=[bool])(given)
     else:
         return

@@ -101,6 +101,9 @@ class Network:
     def copy(self) -> Network:
         return self.rebuilt(self.blueprint, self.layers, self.dtype)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Network:
+        return self.copy()
+
     def _copy_into(self, other: Network) -> None:
         source, target = self.model, other.model
         other.learner.follow(self.learner.recipe)
@@ -125,6 +128,10 @@ class Network:
     def has_ends(self, inputs: int, outputs: int, output: str) -> bool:
         """Whether its scaling suits a network with these widths and this output function."""
         return (self.layers[0], self.layers[-1], self.blueprint.output) == (inputs, outputs, output)
+
+    def mirrors(self, arrays: Arrays) -> bool:
+        """Whether it can hold these arrays just as they are."""
+        return not self.scaled and (self.layers, self.dtype) == (arrays.layers, arrays.dtype)
 
     @property
     def drops_units(self) -> bool:

@@ -32,14 +32,13 @@ class ArrayList:
     def __get__(self, estimator: Predictor | None, owner: type) -> Any:
         if estimator is None:
             return self
-        estimator._hand_out_arrays()
-        if self.name not in estimator.__dict__:
+        attributes = estimator._hand_out_arrays()
+        if self.name not in attributes:
             raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
-        return estimator.__dict__[self.name]
+        return attributes[self.name]
 
     def __set__(self, estimator: Predictor, arrays: Any) -> None:
-        estimator._hand_out_arrays()
-        estimator.__dict__[self.name] = arrays
+        estimator._hand_out_arrays()[self.name] = arrays
 
     def __delete__(self, estimator: Predictor) -> None:
         self.__get__(estimator, type(estimator))
@@ -91,19 +90,22 @@ class Predictor(BaseEstimator):
             return Arrays(own["coefs_"], own["intercepts_"])
         return None
 
-    def _hand_out_arrays(self) -> None:
+    def _hand_out_arrays(self) -> dict[str, Any]:
+        """Returns the attributes, which hold the arrays from now on if there is a network."""
         own = self.__dict__
         network = own.get("_network")
         if network is None or "coefs_" in own:
-            return
+            return own
 
         def hand_out() -> None:
-            if "coefs_" not in own:  # another thread may have come first
+            # Another thread may have come first, or have begun a fit, which replaces the dict.
+            if "coefs_" not in own and own is self.__dict__:
                 arrays = network.export()
                 network.remember(arrays)
                 own.update(coefs_=arrays.coefs, intercepts_=arrays.intercepts)
 
         network.model.lock.alone(hand_out)
+        return self._hand_out_arrays()
 
     def _edited_arrays(self) -> Arrays | None:
         """The arrays, unless the trained network computes just what they describe."""
@@ -148,16 +150,10 @@ class Predictor(BaseEstimator):
         if stand_in is not None and stand_in.wiring == wiring and stand_in.remembers(arrays):
             return stand_in
         blueprint = Blueprint(*wiring, dropout=0.0, loss=losses.mse)  # it will not be trained
-        if network is not None and edited is None:
+        if network is not None and edited is None:  # only the parameters have changed
             stand_in = network.rebuilt(blueprint, network.layers, network.dtype)
         else:
-            reusable = (
-                stand_in is not None
-                and not stand_in.scaled
-                and (stand_in.wiring, stand_in.layers) == (wiring, arrays.layers)
-                and stand_in.dtype == arrays.dtype
-            )
-            if stand_in is None or not reusable:
+            if stand_in is None or stand_in.wiring != wiring or not stand_in.mirrors(arrays):
                 stand_in = Network.blank(blueprint, arrays.layers, arrays.dtype)
             stand_in.load(arrays)
         self._stand_in = stand_in

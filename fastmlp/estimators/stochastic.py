@@ -133,7 +133,16 @@ class Epochs:
         self.carryover.rate = rate
         optimizer = SklearnOptimizer.of(self.options, rate, self.carryover.class_mean)
         if optimizer != self.network.learner.recipe.optimizer:
-            self.network.learner.change(optimizer=optimizer)
+            self.network.model.lock.alone(self._set_optimizer, optimizer)
+
+    def _set_optimizer(self, optimizer: SklearnOptimizer) -> None:
+        model = self.network.model
+        # A change of rule clears the optimizer's state, but these two share their velocity.
+        shared = {model.rule, optimizer.rule} == {"momentum", "nesterov"}
+        velocity = model.planes[1].copy() if shared else None
+        self.network.learner.change(optimizer=optimizer)
+        if velocity is not None:
+            model.planes[1] = velocity
 
     def run(self, report: Callable[[], bool]) -> None:
         """`report` is called after each epoch, and stops training by returning true."""

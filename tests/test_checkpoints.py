@@ -238,7 +238,10 @@ def test_a_saved_model_is_not_overwritten(path):
 
 
 def chunks(labels=LABELS):
-    return [(X[i : i + 700], labels[i : i + 700]) for i in range(0, len(X), 700)]
+    weights = 1 + np.arange(len(X)) / 99
+    return [
+        (X[i : i + 700], labels[i : i + 700], weights[i : i + 700]) for i in range(0, len(X), 700)
+    ]
 
 
 @pytest.mark.parametrize("kill", [2, 4])
@@ -294,7 +297,6 @@ def test_each_formats_sample_resumes(backend, path, version, loaded):
     ("cause", "make", "call"),
     [
         ("data", {}, {"y": sample.Y[:120] + 1}),
-        ("sample weights", {}, {"sample_weight": np.arange(120)}),
         ("validation data", {}, {"validation": (sample.X[121:], sample.Y[121:])}),
         ("epochs", {}, {"epochs": 8}),
         ("l2", {"l2": 0.1}, {}),
@@ -307,9 +309,11 @@ def test_format_1_refuses_other_runs(path, cause, make, call):
         sample.fit(sample.network(**make), checkpoint=path, **call)
 
 
-def test_format_1_cannot_confirm_starting_weights(path):
+def test_format_1_refuses_what_it_cannot_confirm_or_repeat(path):
     stored_sample(1, path)
     net = sample.network()
+    with pytest.raises(ValueError, match="counted within each batch"):
+        sample.fit(net, checkpoint=path, sample_weight=np.arange(120))
     net.weights[0][0] = 0
     with pytest.raises(ValueError, match="did not record a run's starting weights"):
         sample.fit(net, checkpoint=path)

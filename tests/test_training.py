@@ -352,6 +352,19 @@ def test_an_error_in_a_callback_undoes_nothing(failing):
     assert net.weights[0] > 2
 
 
+def test_an_error_in_a_source_undoes_nothing():
+    net = MLP("1-1", loss="mse")
+    net.weights = [[[2]]]
+
+    def source():
+        yield [[1]], [3]
+        net.rollout([1], 200)
+
+    with pytest.raises(DivergenceError, match="closed loop"):
+        net.fit(source(), epochs=1, batch_size=1)
+    assert net.weights[0] > 2
+
+
 def test_a_finite_loss_with_an_overflowing_gradient(backend):
     net = MLP("1-1", loss="mae", backend=backend)
     with pytest.raises(DivergenceError):

@@ -147,9 +147,3 @@ class Architecture:
     def custom_formulas(self) -> list[Formula]:
         formulas = (*self.activations, self.output, *(term.formula for term in self.loss.terms))
         return [formula for formula in formulas if not formula.builtin]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Built-in functions travel by name, so that they stay the same objects.
-        named = [f.name if f.builtin else f for f in (*self.activations, self.output)]
-        parts = self.layers, named[:-1], self.dropout, self.loss, named[-1], self.dtype.name
-        return Architecture.parse, parts

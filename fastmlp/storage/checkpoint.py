@@ -132,10 +132,6 @@ class Checkpoint:
         changed = differences(stored["start"], self.origin.identity)
         changed += differences(stored["call"], self.call)
         changed += self._different_ending(stored)
-        try:
-            state.columns_of(saved.header).merged(learner.columns)
-        except ValueError:
-            changed.append("column names")
         self._refuse(changed)
 
         # The checks that are left run the user's code, or take a pass over the data.
@@ -144,6 +140,10 @@ class Checkpoint:
             self._refuse(["schedule"])
         if self.source is not None and not self.source.matches(stored["passes"], sources.training):
             self._refuse(["chunks"])
+        try:  # only now does the model know a source's names
+            state.columns_of(saved.header).merged(learner.columns)
+        except ValueError:
+            self._refuse(["column names"])
         if "format_1" in stored:
             self._require_same_old_run(saved, sources, loaded)
 
@@ -159,7 +159,12 @@ class Checkpoint:
         return []
 
     def _require_same_old_run(self, saved: State, sources: Sources, loaded: bool) -> None:
-        if old_checkpoints.data_differs(saved, self.options, sources, self.cluster):
+        if old_checkpoints.is_weighted(self.options, sources):
+            raise ValueError(
+                f"{self.path} is from an earlier fastmlp, where sample and class weights counted "
+                "within each batch. To train on, open it with fastmlp.load and give fit a new path"
+            )
+        if old_checkpoints.data_differs(saved, sources, self.cluster):
             self._refuse(["data or sample weights"])
         if loaded:
             return
@@ -177,7 +182,7 @@ class Checkpoint:
             raise ValueError(
                 f"{self.path} is the checkpoint of another run, with different "
                 f"{', '.join(changed)}: delete it or choose another path"
-            )
+            ) from None
 
     def _restore(self, saved: State) -> Run:
         """The header has the settings as the run left them, whatever a callback assigned."""

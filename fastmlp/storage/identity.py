@@ -116,7 +116,8 @@ class WatchedSource:
         if self._next_pass(feed) == stored[0]:
             return True
         # After a single pass, it is not yet known whether the source varies.
-        return len(stored) == 1 and self._next_pass(feed) != self.passes[0]
+        may_vary = len(stored) == 1 and not isinstance(self.source, Iterator)
+        return may_vary and self._next_pass(feed) != self.passes[0]
 
     def _next_pass(self, feed: Any) -> str:
         for _ in feed.scan():

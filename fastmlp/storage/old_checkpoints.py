@@ -4,12 +4,8 @@ It compared a sample of the rows, and no starting weights, formulas or chunks. A
 those resumes only once the user vouches for it, by loading the model from the file.
 """
 
-import hashlib
 import math
 
-import numpy as np
-
-from ..data.dataset import Data
 from ..training.cluster import Cluster
 from ..training.fit import Options, validation_loss
 from ..training.learner import Learner
@@ -17,27 +13,22 @@ from ..training.sources import Sources
 from . import state
 from .identity import drawn_layers
 from .migrations import State
-
-SAMPLED_ROWS = 1024
-
-
-def _sampled_fingerprint(data: Data) -> str:
-    sample = data.take(np.arange(0, len(data), len(data) // SAMPLED_ROWS + 1))
-    digest = hashlib.sha256(str(len(data)).encode())
-    for array in (sample.inputs.values if sample.sparse else sample.inputs, sample.targets):
-        digest.update(np.ascontiguousarray(array, "f8").data)
-    return digest.hexdigest()
+from .old_pickles import OLD_FINGERPRINT, matches_old_fingerprint
 
 
-def data_differs(saved: State, options: Options, sources: Sources, cluster: Cluster) -> bool:
-    """Weighted runs always differ, since weights then counted within each batch."""
-    data = sources.data
-    weighted = options.class_weight is not None
-    if data is not None and (data.weights is not None or data.factors is not None):
-        weighted = True
-    fingerprints = cluster.gather(None if data is None else _sampled_fingerprint(data))
-    stored = saved.header["run"]["format_1"]["sampled_data"]
-    return any(cluster.gather(weighted)) or fingerprints != stored
+def is_weighted(options: Options, sources: Sources) -> bool:
+    has_factors = sources.data is not None and sources.data.factors is not None
+    return has_factors or options.class_weight is not None
+
+
+def data_differs(saved: State, sources: Sources, cluster: Cluster) -> bool:
+    shards = saved.header["run"]["format_1"]["sampled_data"]  # None stands for chunks
+    if len(shards) != cluster.size:
+        return True
+    stored = shards[cluster.rank]
+    if stored is None or sources.data is None:
+        return stored is not None or sources.data is not None
+    return not matches_old_fingerprint(OLD_FINGERPRINT + stored, sources.data)
 
 
 def unrecorded(learner: Learner, saved: State, sources: Sources) -> list[str]:

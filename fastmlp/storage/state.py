@@ -1,6 +1,5 @@
 """A learner as a `State`, and back."""
 
-import copyreg
 import dataclasses
 import functools
 import operator
@@ -204,12 +203,3 @@ def revive(
         learner = Learner(architecture, recipe, backend, threads)
     restore(learner, state)
     return learner
-
-
-def _reduce(learner: Learner) -> tuple[Any, ...]:
-    """For deepcopy, which would turn views of the flat buffer into dead copies."""
-    state = capture(learner)
-    return revive, (learner.architecture, learner.recipe, learner.backend, learner.threads, state)
-
-
-copyreg.pickle(Learner, _reduce)

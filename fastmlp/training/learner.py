@@ -91,8 +91,6 @@ class Learner:
         given["lr"] = model.settings.lr
         dropout_key = (recipe.seed + 1) * 0x9E3779B1 % 2**32  # 2³² over the golden ratio
         planned_for = model.rule, model.settings.clip_norm, model.dropout_key
-        if planned_for != (optimizer.rule, clip_norm, dropout_key):
-            self.engine.forget_plans()
         if optimizer.rule != model.rule:
             model.reset_optimizer()
         self.recipe = recipe
@@ -100,6 +98,8 @@ class Learner:
         model.dropout_key = dropout_key
         for name in SETTINGS:
             setattr(model.settings, name, given.get(name, 0))
+        if planned_for != (optimizer.rule, clip_norm, dropout_key):
+            self.engine.forget_plans()
         self._move_to(self.progress)
 
     def move_to(self, progress: Progress) -> None:

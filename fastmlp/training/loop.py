@@ -18,13 +18,6 @@ SNAPSHOT_STEPS = 64
 ADVICE = "Lower the learning rate, or scale the data (standardize=True)."
 
 
-def divergence(epoch: int, held: str) -> DivergenceError:
-    return DivergenceError(
-        f"training diverged in epoch {epoch + 1}: the loss or its gradient overflowed. "
-        f"The model holds the weights {held}. {ADVICE}"
-    )
-
-
 class _Fallback:
     """A copy of the model from the start, or from a recent epoch whose loss was still falling."""
 
@@ -95,12 +88,17 @@ def train(
                 if previous is None:
                     fallback.restore(rewind)
                 raise data.explain(model.architecture, error) from None
-            except DivergenceError:
+            except DivergenceError as error:
+                if data is None and error.args:  # the source's own, since engines give no message
+                    raise
                 held = restore_best()
                 if held is None:
                     fallback.restore(rewind)
                     held = fallback.description
-                raise divergence(epoch, held) from None
+                raise DivergenceError(
+                    f"training diverged in epoch {epoch + 1}: the loss or its gradient overflowed. "
+                    f"The model holds the weights {held}. {ADVICE}"
+                ) from None
             if after_epoch(sums):
                 return
             previous = epoch, sums

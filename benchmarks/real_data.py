@@ -44,6 +44,10 @@ def _table(name: str) -> tuple[Any, Any, str]:
             pd.get_dummies(diamonds[:50_000].drop(columns="cut")),
             diamonds.cut.cat.codes.to_numpy()[:50_000],
         )
+    elif name.startswith("wide"):  # synthetic, with as many columns as the name says
+        X, y = datasets.make_classification(
+            3000, int(name.split()[1]), n_informative=30, n_classes=3, random_state=0
+        )
     else:  # synthetic documents of 100 words, with Zipf's frequencies
         words = np.random.default_rng(0).zipf(1.2, (2000, 100)) % 100_000
         counts = scipy.sparse.coo_array(
@@ -81,6 +85,7 @@ def estimators(effort: Effort) -> str:
     cases: list[tuple[str, str, int | None, Any]] = [
         (name, "fit", None, {}) for name in ("iris", "digits", "fair", "randhie", "diamonds")
     ]
+    cases += [(f"wide, {count} columns", "fit", None, {}) for count in (180, 400)]
     cases += [
         ("digits", "fit", None, {"solver": "lbfgs"}),
         ("TF-IDF, 100,000 columns", "fit", None, {"max_iter": 2}),

@@ -29,7 +29,7 @@ def machine(effort: Effort) -> str:
 
 def sections(folder: Path) -> dict[str, Callable[[Effort], str]]:
     # Imported here, since each fresh process imports this module again and must stay light.
-    from . import batch_study, behaviour, real_data, scaling, training
+    from . import batch_study, behaviour, conditions, real_data, scaling, training
 
     functions = [
         machine,
@@ -40,6 +40,9 @@ def sections(folder: Path) -> dict[str, Callable[[Effort], str]]:
         training.prediction,
     ]
     functions += [
+        conditions.busy_machine,
+        conditions.changing_sizes,
+        conditions.wide_frames,
         real_data.estimators,
         real_data.accuracy,
         behaviour.start_up,

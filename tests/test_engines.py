@@ -1,12 +1,15 @@
 """One test body for all backends. test_targets.py runs it again for other instruction sets."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 from fastmlp import MLP, SGD, Adam, AdamW, BackendError, losses
 from fastmlp.engines import backends
-from fastmlp.engines.plan import plan
+from fastmlp.engines.kernels.records import CatchUp
+from fastmlp.engines.plan import group, plan
 from fastmlp.formulas.activations import ACTIVATIONS
 from fastmlp.formulas.losses import LOSSES
 
@@ -223,3 +226,63 @@ def test_a_row_of_no_weight_may_overflow(backend):
     net.weights = [[[1]]]
     loss, gradient = net.loss_and_gradient([[0], [1000]], [3, 0], [1, 0])
     assert (loss, gradient.tolist()) == (1, [0, -2])
+
+
+@pytest.mark.parametrize("split", [(1, 1), (1, 2), (1, 3, 48)], ids=str)
+@pytest.mark.parametrize(
+    "optimizer", [Adam(eps=1e-3), AdamW(0.01), SGD(0.1, 0.9, True, 0.01)], ids=repr
+)
+@pytest.mark.parametrize("batch", [2, 100])
+def test_a_large_sparse_layer_catches_up_on_every_step(native, split, optimizer, batch):
+    """Its rows are updated late; NumPy updates all of them in each step."""
+    random = np.random.default_rng(0)
+    X = scipy.sparse.random_array((300, 2100), density=0.004, format="csr", rng=random)
+    y, weights = random.integers(3, size=300), np.arange(300) // 4 % 5
+    nets = [
+        MLP("2100-70-3", "tanh", optimizer=optimizer, l2=0.01, dtype="float64", backend=name)
+        for name in (native, "numpy")
+    ]
+    with forced_split(*split):
+        losses = [
+            net.fit(X, y, 1, batch, sample_weight=weights, shuffle=False).loss for net in nets
+        ]
+        with pytest.raises(ValueError, match="out of range"):
+            nets[0].step(X[:batch], y[:batch] + 3)
+        for net in nets:
+            net.step(X[:batch], y[:batch])
+    plans = [plan for shelf in nets[0]._learner.engine._shelves.values() for plan in shelf]
+    assert any(isinstance(op, CatchUp) for op in plans[0].programs[0].exit_ops)
+    assert_close(*losses, 1e-12)
+    assert_close(*(net.get_parameters() for net in nets), 1e-10)
+
+
+@pytest.mark.parametrize("turned", list(itertools.product([False, True], repeat=3)), ids=str)
+@pytest.mark.parametrize("rows", [5, 150, 700])
+def test_any_layers_may_be_turned(native, monkeypatch, turned, rows):
+    monkeypatch.setattr(group, "turned_layers", lambda model, task, widths, work: [*turned])
+    X, y = blobs(2 * rows, 7)
+    results = []
+    for name in (native, "numpy"):
+        net = MLP("7-33-5-3", ["relu", "logistic"], dtype="float64", backend=name, threads=1)
+        with pytest.raises(ValueError, match="NaN"):  # which stays behind in spare lanes
+            net.fit(X * np.nan, y, 1, rows)
+        loss = net.fit(X[3:], y[3:], 2, rows).loss
+        results.append((loss, net.get_parameters(), net.predict(X), net.input_gradient(X, y)))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, 1e-9)
+
+
+@pytest.mark.parametrize("split", SPLITS, ids=str)
+@pytest.mark.parametrize("raw", [False, True])
+def test_kept_activations_give_the_same_gradients(backend, split, raw):
+    net = MLP("6-40-33-3", ["relu", "tanh"], dropout=[0, 0.3], dtype="float64", backend=backend)
+    engine, batches = net._learner.engine, [blobs(700)[0], blobs(690, seed=1)[0]]
+    with forced_split(*split[:2]):
+        passes = [engine.forward_keeping(X, raw, 5, True) for X in batches]
+        for X, (outputs, backward) in 2 * list(zip(batches, passes, strict=True)):
+            assert_close(outputs, net.forward(X, logits=raw, dropout_step=5), 1e-12)
+            gradient, by_inputs = backward(X[:, :3])
+            actual = engine.model.layout.pack(gradient), by_inputs
+            expected = net.backward(X, X[:, :3], logits=raw, dropout_step=5)
+            for pair in zip(actual, expected, strict=True):
+                assert_close(*pair, 1e-12)

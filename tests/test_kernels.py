@@ -11,7 +11,7 @@ from fastmlp import MLP
 from fastmlp.base.buffers import round_up
 from fastmlp.engines import backends
 from fastmlp.engines.kernels.catalogue import Kernel
-from fastmlp.engines.kernels.records import KERNEL_TYPE, Product, Rearrange, Worker
+from fastmlp.engines.kernels.records import DEPTH, KERNEL_TYPE, Product, Rearrange, Worker
 from fastmlp.training.feeds import Dice
 
 DTYPES = [np.dtype("f4"), np.dtype("f8")]
@@ -57,7 +57,7 @@ def test_tiles(native, dtype):
         np.testing.assert_array_equal(c, padded((start + a @ b) * gate))
 
         c, stored = padded(np.full_like(start, np.nan)), padded(a.T)  # the weight gradient's form
-        op = Product(columns=columns, height=rows, a_depth_stride=stored.shape[1])
+        op = Product(batch_is=DEPTH, columns=columns, height=rows, a_depth_stride=stored.shape[1])
         call(address, op, depth, a=stored.T, b=padded(b), c=c)
         np.testing.assert_array_equal(c, padded(a @ b))
 

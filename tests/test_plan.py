@@ -13,10 +13,12 @@ from fastmlp import MLP
 from fastmlp.bench.calls import network
 from fastmlp.bench.measure import fit_memory, fresh_process
 from fastmlp.bench.workload import Workload
-from fastmlp.engines.kernels.records import BARRIER, Product, Update
+from fastmlp.engines import native_engine
+from fastmlp.engines.kernels.records import BARRIER, COLUMNS, Product, Update
+from fastmlp.engines.plan import shelves
 from fastmlp.engines.plan.task import Task
 
-from .helpers import run, run_python
+from .helpers import blobs, run, run_python
 
 UPDATE_WORK = 24  # multiply-adds that take as long as one parameter's update
 
@@ -26,12 +28,14 @@ def training_plan(workload, threads):
     task = Task(
         "train", workload.batch, net.dtype, targets=net.dtype, dropout=True, many_steps=True
     )
-    return net._learner.engine.make_plan(task, dry=True)
+    return net._learner.engine.dry_plan(task)
 
 
 def work(op, rows):
     """In multiply-adds, for a block of this many rows."""
     live = max(0, min(op.rows, rows - op.first_row)) if op.batched else op.rows
+    if isinstance(op, Product) and op.batch_is == COLUMNS:
+        return op.height * live * op.depth
     if isinstance(op, Product):
         updated = op.transient * max(op.height, 1) * UPDATE_WORK
         return op.columns * (live * max(op.height or op.depth, 1) + updated)
@@ -140,3 +144,29 @@ def test_a_step_allocates_nothing(native, tmp_path):
     few, many = map(int, output.split())
     assert few > 0  # the counter works
     assert many - few < 500  # for 5,000 more steps
+
+
+@pytest.mark.parametrize("most", [40, 3000])
+def test_changing_row_counts_build_no_more_plans(native, monkeypatch, most):
+    net, (X, y) = MLP("6-40-3", backend=native), blobs(most)
+
+    def call_with(sizes):
+        for rows in sizes:
+            net.predict(X[:rows])
+            net.hidden(X[:rows])
+            net.step(X[:rows], y[:rows])
+            net.evaluate(X[:rows], y[:rows])
+            net.loss_and_gradient(X[:rows], y[:rows])
+            net.input_gradient(X[:rows], y[:rows])
+
+    call_with(np.geomspace(1, most, 80).round().astype(int))
+    monkeypatch.setattr(native_engine, "Plan", None)
+    call_with(np.random.default_rng(0).integers(1, most, 100))
+
+
+def test_idle_plans_keep_to_their_budget(native, monkeypatch):
+    monkeypatch.setattr(shelves, "LEAST_BUDGET", 0)
+    net, (X, _) = MLP("6-40-3", backend=native, threads=1), blobs(100)
+    for dtype in ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"):
+        net.predict(abs(X).astype(dtype))
+    assert sum(map(len, net._learner.engine._shelves.values())) == shelves.BUDGET_IN_LARGEST

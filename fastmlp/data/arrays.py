@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from .reals import as_numbers, place
-from .sparse import SparseRows as SparseRows
 from .sparse import is_sparse
 from .tables import is_tabular, read_table, require_complete
 

@@ -4,7 +4,7 @@ Rows are given as `order`: int64 row numbers, or a `range` with step 1.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,19 @@ class Engine(ABC):
 
         With `upstream`, Σ targets * forward(inputs, raw=raw, step=step) stands in for the loss.
         """
+
+    def forward_keeping(
+        self, inputs: np.ndarray, raw: bool, step: int | None, by_inputs: bool
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], Gradients]]:
+        """`forward`, and the function from the gradient at its result to `backward`'s gradients.
+
+        The inputs and the weights must be the same at both calls.
+        """
+
+        def backward(upstream: np.ndarray) -> Gradients:
+            return self.backward(Data(inputs, upstream), True, raw, step, by_inputs)
+
+        return self.forward(inputs, None, raw, step), backward
 
     @abstractmethod
     def update(self, gradient: np.ndarray, weight: float) -> float:

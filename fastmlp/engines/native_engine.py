@@ -2,16 +2,16 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..base.buffers import round_up
 from ..base.errors import DivergenceError, OutOfRange
 from ..base.machine import default_threads
-from ..data.arrays import SparseRows
+from ..data.arrays import NATIVE_DTYPES
 from ..data.dataset import WINDOW_BYTES, Data
+from ..data.sparse import SparseRows
 from ..formulas.bodies import PERMUTE
 from ..formulas.shuffle import domain_bits
 from ..model.model import Model
@@ -20,16 +20,13 @@ from .kernels.catalogue import Backend, Kernel
 from .kernels.records import INVALID, KERNEL_TYPE, Shuffle, array_address
 from .plan.cost import choose_split
 from .plan.plan import Plan
-from .plan.task import Goal, Task
+from .plan.shelves import Shelf, Shelves, bucket
+from .plan.task import Goal, Split, Task
 from .team import free_team
 
-MAX_PLANS = 8
 MANY_STEPS = 16
-
-
-def _bucket(rows: int) -> int:
-    """Rounded up to four significant bits, so that similar sizes share a plan."""
-    return round_up(rows, 1 << max(0, rows.bit_length() - 4))
+# More rows in one block would leave the caches, and computing them again is then as quick.
+MOST_KEPT_ROWS = 4096
 
 
 def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
@@ -38,7 +35,7 @@ def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
         inputs, entries = inputs.values, 1 << (len(inputs.values) // len(inputs)).bit_length()
     return Task(
         goal,
-        _bucket(rows),
+        rows,
         inputs.dtype,
         entries,
         None if data.targets is None else data.targets.dtype,
@@ -49,9 +46,17 @@ def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
     )
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _dense_prediction(rows: int, dtype: np.dtype, layer: int | None, raw: bool) -> Task:
-    return Task("predict", _bucket(rows), dtype, raw=raw, layer=layer)
+    return Task("predict", bucket(rows), dtype, raw=raw, layer=layer)
+
+
+@functools.lru_cache(maxsize=4096)
+def _kept_pass(
+    goal: Goal, rows: int, inputs: np.dtype, targets: np.dtype, raw: bool, dropout: bool
+) -> Task:
+    options = {"dropout": dropout, "raw": raw, "upstream": True, "kept": True}
+    return Task(goal, bucket(rows), inputs, targets=targets, **options)
 
 
 class NativeEngine(Engine):
@@ -63,23 +68,30 @@ class NativeEngine(Engine):
         self.dtype = model.architecture.dtype
         self.layers = model.architecture.layers
         self._convertible_rows = 4 * WINDOW_BYTES // (8 * self.layers[0])  # at a time
-        # Idle plans. A call takes one out while it runs, so concurrent calls each get their own.
-        self._plans: dict[Task, Plan] = {}
+        self._shelves = Shelves()
 
     def forget_plans(self) -> None:
-        self._plans = {}  # a new dict, so that plans now running go back to the old one
+        self._shelves = Shelves()  # plans that are running now go back to the old ones
 
-    def make_plan(self, task: Task, dry: bool = False) -> Plan:
+    def _split(self, task: Task) -> Split:
         threads = self.threads or default_threads()
-        split = choose_split(self.model.architecture, self.backend.target, task, threads)
-        return Plan(self.model, task, split, self.backend, self.bf16, dry)
+        return choose_split(self.model.architecture, self.backend.target, task, threads)
 
-    def _take(self, plans: dict[Task, Plan], task: Task) -> Plan:
-        if plan := plans.pop(task, None):
-            return plan
-        for oldest in list(plans)[: 1 - MAX_PLANS]:
-            plans.pop(oldest, None)
-        return self.make_plan(task)
+    def dry_plan(self, task: Task) -> Plan:
+        return Plan(self.model, task, self._split(task), self.backend, self.bf16, dry=True)
+
+    def _take(self, task: Task) -> tuple[Plan, Shelf]:
+        """A plan, and where to put it back."""
+        shelves = self._shelves
+        shelf = shelves.get(task)
+        if shelf is None:
+            shelf = shelves.add(task, self._split(task))
+        try:
+            return shelf.pop(), shelf
+        except IndexError:
+            plan = Plan(self.model, shelf.task, shelf.split, self.backend, self.bf16)
+        shelves.make_room(shelf, plan)
+        return plan, shelf
 
     def _run(self, plan: Plan, data: Data, order: Order, batch: int) -> Sums:
         """The job only borrows the arrays, so they must live until it returns."""
@@ -137,10 +149,10 @@ class NativeEngine(Engine):
         **options: Any,
     ) -> tuple[Sums, Any]:
         """Take all these rows as one batch. Returns their sums and their gradient, if any."""
-        plans, sums, gradient = self._plans, Sums(), None
+        sums, gradient = Sums(), None
         for position, piece, rows in self._converted(data, order):
-            task = _task(goal, len(rows), piece, dropout=step is not None, **options)
-            plan = self._take(plans, task)
+            task = _task(goal, bucket(len(rows)), piece, dropout=step is not None, **options)
+            plan, shelf = self._take(task)
             if outputs is not None:
                 written = outputs[position:]
                 plan.job.outputs = array_address(written)
@@ -153,28 +165,29 @@ class NativeEngine(Engine):
                     gradient += plan.gradient
                 elif task.learns:
                     gradient = plan.gradient if len(part) == len(order) else plan.gradient.copy()
-            plans[task] = plan
+            shelf.append(plan)
         return sums, gradient
 
     def forward(
         self, inputs: Any, layer: int | None = None, raw: bool = False, step: int | None = None
     ) -> np.ndarray:
-        plans, rows = self._plans, len(inputs)
+        rows = len(inputs)
         outputs = np.empty((rows, self.layers[-1 if layer is None else layer + 1]), self.dtype)
-        if type(inputs) is np.ndarray and step is None:
+        if type(inputs) is np.ndarray and step is None and inputs.dtype in NATIVE_DTYPES:
             # A short cut for repeated small calls, where each Python operation counts.
-            task = _dense_prediction(rows, inputs.dtype, layer, raw)
-            plan = plans.pop(task, None)
-            if plan and plan.threads == 1 and rows <= plan.rows_per_call:
+            plan, shelf = self._take(_dense_prediction(rows, inputs.dtype, layer, raw))
+            if rows <= plan.rows_per_call:
                 job = plan.job
                 job.inputs, job.outputs = array_address(inputs), array_address(outputs)
                 job.begin, job.end, job.batch = 0, rows, rows
-                if self.backend.run(plan.address):
+                if plan.threads > 1:
+                    job.team = free_team(self.backend, plan.threads)
+                status = self.backend.run(plan.address)
+                shelf.append(plan)
+                if status:
                     raise OutOfRange
-                plans[task] = plan
                 return outputs
-            if plan:
-                plans[task] = plan
+            shelf.append(plan)
         self._one_pass("predict", Data(inputs), range(rows), outputs, step, raw=raw, layer=layer)
         return outputs
 
@@ -200,9 +213,20 @@ class NativeEngine(Engine):
         )
         return gradient, at_inputs
 
+    def forward_keeping(
+        self, inputs: np.ndarray, raw: bool, step: int | None, by_inputs: bool
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], Gradients]]:
+        rows = len(inputs)
+        if rows > MOST_KEPT_ROWS or inputs.dtype not in NATIVE_DTYPES:
+            return super().forward_keeping(inputs, raw, step, by_inputs)
+        goal: Goal = "backward" if by_inputs else "gradient"
+        task = _kept_pass(goal, rows, inputs.dtype, self.dtype, raw, step is not None)
+        kept = _KeptPass(self, task, inputs, step)
+        return kept.forward(), kept.backward
+
     def update(self, gradient: np.ndarray, weight: float) -> float:
-        plans, task = self._plans, Task("update", 1, self.dtype)
-        plans[task] = plan = self._take(plans, task)
+        plan, shelf = self._take(Task("update", 1, self.dtype))
+        shelf.append(plan)  # only the holder of the model's lock uses it
         plan.gradient[...] = gradient
         plan.job.given_weight = weight
         return self._run(plan, Data(gradient), range(1), 1).penalty
@@ -213,12 +237,15 @@ class NativeEngine(Engine):
         if not self._is_direct(data):
             if batch_size > self._convertible_rows:
                 return super().train(data, order, batch_size)
-            for _, piece, rows in self._converted(data, order, batch_size):
-                total = total.plus(self.train(piece, rows, batch_size))
+            for _, piece, piece_order in self._converted(data, order, batch_size):
+                total = total.plus(self.train(piece, piece_order, batch_size))
             return total
 
         many_steps = len(order) >= MANY_STEPS * batch_size
-        task = _task("train", batch_size, data, dropout=True, many_steps=many_steps)
+        rows = (
+            batch_size if len(order) > batch_size else bucket(batch_size)
+        )  # steps come in any size
+        task = _task("train", rows, data, dropout=True, many_steps=many_steps)
         while len(order) > 0:
             done, sums = self.model.lock.alone(self._train_briefly, task, data, order, batch_size)
             total, order = total.plus(sums), order[done:]
@@ -231,13 +258,14 @@ class NativeEngine(Engine):
 
         It finds its plan anew, since another thread may have changed the model since the last.
         """
-        plans = self._plans
-        plans[task] = plan = self._take(plans, task)
-        if len(order) <= plan.rows_per_call:
+        plan, shelf = self._take(task)
+        shelf.append(plan)  # only the holder of the model's lock uses it
+        steps = min(plan.rows_per_call // batch_size, plan.steps_per_call)
+        if steps > 0:
+            order = order[: steps * batch_size]
             return len(order), self._run(plan, data, order, batch_size)
-        if rows := plan.rows_per_call // batch_size * batch_size:
-            return rows, self._run(plan, data, order[:rows], batch_size)
-        return batch_size, self._step(data, order[:batch_size])  # which takes several calls
+        order = order[:batch_size]
+        return len(order), self._step(data, order)  # which takes several calls
 
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
         order, bits = np.empty(count + 1, np.int64), domain_bits(count)
@@ -250,10 +278,54 @@ class NativeEngine(Engine):
         return KERNEL_TYPE(self.backend.address(Kernel.of_formula(PERMUTE, self.dtype)))
 
     def workspace_bytes(self, batch_size: int) -> int:
-        rows = _bucket(batch_size)
-        task = Task("train", rows, self.dtype, targets=self.dtype, dropout=True, many_steps=True)
-        plan = self.make_plan(task, dry=True)
+        task = Task(
+            "train", batch_size, self.dtype, targets=self.dtype, dropout=True, many_steps=True
+        )
+        plan = self.dry_plan(task)
         if plan.rows_per_call >= batch_size:
             return plan.arena.size
         # A step that is cut into calls also holds their summed gradient, and the update's copy.
         return plan.arena.size + 2 * self.model.planes[0].nbytes
+
+
+class _KeptPass:
+    """It keeps a plan, whose buffers hold the activations, until they are used or dropped."""
+
+    def __init__(
+        self, engine: NativeEngine, task: Task, inputs: np.ndarray, step: int | None
+    ) -> None:
+        self.engine = engine
+        self.task = task
+        self.inputs = inputs
+        self.step = step
+        self.taken: list[tuple[Plan, Shelf]] = []
+
+    def _call(self, plan: Plan, data: Data, outputs: np.ndarray | None, first: bool) -> None:
+        for program in plan.programs:
+            program.choose_call(first)
+        plan.job.outputs = array_address(outputs)
+        plan.job.step_offset = (self.step or 0) - int(self.engine.model.settings.steps)
+        self.engine._run(plan, data, range(len(self.inputs)), len(self.inputs))
+
+    def forward(self) -> np.ndarray:
+        engine = self.engine
+        self.taken.append(engine._take(self.task))
+        outputs = np.empty((len(self.inputs), engine.layers[-1]), engine.dtype)
+        self._call(self.taken[0][0], Data(self.inputs), outputs, first=True)
+        return outputs
+
+    def backward(self, upstream: np.ndarray) -> Gradients:
+        engine = self.engine
+        if not self.taken:  # an earlier backward pass has overwritten the slopes
+            self.forward()
+        plan, shelf = self.taken.pop()
+        by_inputs = self.task.goal == "backward"
+        at_inputs = np.empty(self.inputs.shape, engine.dtype) if by_inputs else None
+        data = Data(self.inputs, upstream.astype(engine.dtype, copy=False))
+        self._call(plan, data, at_inputs, first=False)
+        shelf.append(plan)
+        return plan.gradient, at_inputs
+
+    def __del__(self) -> None:
+        for plan, shelf in self.taken:
+            shelf.append(plan)

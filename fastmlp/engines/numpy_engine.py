@@ -11,8 +11,8 @@ import numpy as np
 
 from ..base.errors import DivergenceError, OutOfRange
 from ..base.machine import limit_blas
-from ..data.arrays import SparseRows
 from ..data.dataset import Data, finite_range, target_range, windows
+from ..data.sparse import SparseRows
 from ..formulas import updates
 from ..formulas.dropout import dropout_mask
 from ..formulas.losses import NON_NEGATIVE

@@ -97,6 +97,11 @@ def update(name: str) -> Body:
     return Body("update", name, True, compute)
 
 
+def catch_up(name: str) -> Body:
+    """The same rule, for the kernel that defers its steps."""
+    return update(name)._replace(family="catch_up")
+
+
 def _collect(m: Math) -> Results:
     gradient = m.tape.input("gradient")
     return {"weight": gradient, "tally": gradient * gradient}
@@ -129,4 +134,5 @@ def builtin_bodies() -> Iterator[Body]:
         yield from (output(function), output_gradient(function))
     yield from (loss_term(each.formula) for each in LOSSES.values())
     yield from map(update, updates.RULES)
+    yield from map(catch_up, updates.RULES)
     yield from (COLLECT, ADVANCE, PERMUTE)

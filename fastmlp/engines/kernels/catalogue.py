@@ -22,7 +22,8 @@ SOURCE_TYPES = "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"  # tha
 
 # Each family is the function of its name in one of these modules.
 _FAMILIES = {
-    "products": ("product", "dots", "column_sums", "sparse_product"),
+    "products": ("product", "dots", "batch_dots", "column_sums"),
+    "sparse": ("sparse_product", "catch_up", "note_step"),
     "moves": ("gather", "scatter", "transpose", "pair_columns", "pair_rows"),
     "elementwise": ("activate", "head", "update", "advance", "shuffle"),
     "stages": ("run_stage",),
@@ -115,7 +116,8 @@ def builtin_kernels(target: Target) -> Iterator[Kernel]:
     widths = range(1, target.tile_vectors + 1)
     for dtype in (FLOAT32, FLOAT64):
         of = functools.partial(Kernel.of, dtype=dtype)
-        yield from (of("column_sums"), of("transpose"))
+        yield from (of("column_sums"), of("note_step"), of("transpose"))
+        yield of("batch_dots", height=target.dot_tile_height)
         yield from (of("product", vectors=vectors, bf16=False) for vectors in widths)
         for power in range(target.lanes(dtype.itemsize).bit_length()):
             yield of("dots", outputs=2**power)

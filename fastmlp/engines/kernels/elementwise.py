@@ -9,7 +9,7 @@ from ...formulas.objective import MAX_PARAMETERS
 from ...formulas.shuffle import KEYS
 from ...model.settings import Settings
 from ..emit.emitter import Emitter
-from ..emit.values import Value, Variable
+from ..emit.values import Pointer, Value, Variable
 from .records import Activate, Head, Job, Shuffle, Update, Worker
 
 
@@ -24,8 +24,10 @@ def activate(
     def bits(integer: Value) -> Value:
         return integer.to(k.bits_dtype).splat(k.lanes)
 
+    present = k.minimum(op.columns, state.rows_left - op.first_row)
+    columns = k.where(op.turned != 0, present, op.columns)
     for row in k.range(first, first + rows):
-        for column in k.range(0, op.columns, k.lanes):
+        for column in k.range(0, columns, k.lanes):
             places = {
                 "y": k.pointer(op.values) + row * op.stride + column,
                 "slope": k.pointer(op.slopes) + row * op.stride + column,
@@ -144,14 +146,22 @@ def update(
             gradient = Variable((gradients + column).load(lanes), "gradient")
             for part in k.range(1, op.parts):
                 gradient.value += (gradients + part * op.part_stride + column).load(lanes)
-            places = {name: planes[name] + column for name in planes if name in tape.results}
-            old = {name: place.load(lanes) for name, place in places.items()}
-            new = k.replay(tape, scalars | old | {"gradient": gradient.value})
-            for name, place in places.items():
-                place.store(new[name])
-            tally.value += new["tally"]
+            places = {name: start + column for name, start in planes.items()}
+            tally.value += apply_rule(k, tape, scalars, places, gradient.value)
     with k.when(op.tally != 0):
         k.pointer(op.tally, "f8").increase(tally.value.total().to("f8") * op.penalized)
+
+
+def apply_rule(
+    k: Emitter, tape: Tape, scalars: dict[str, Value], places: dict[str, Pointer], gradient: Value
+) -> Value:
+    """Update one vector of weights, and those moments that the rule has. Returns its tally."""
+    used = {name: place for name, place in places.items() if name in tape.results}
+    old = {name: place.load(k.lanes) for name, place in used.items()}
+    new = k.replay(tape, scalars | old | {"gradient": gradient})
+    for name, place in used.items():
+        place.store(new[name])
+    return new["tally"]
 
 
 def advance(

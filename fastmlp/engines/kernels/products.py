@@ -1,15 +1,13 @@
-"""Matrix products: the register tile, dot products, and the sparse first layer.
+"""Matrix products: the register tile, and dot products. Contracts: records.py."""
 
-Contracts: records.py.
-"""
-
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..emit.emitter import Emitter
 from ..emit.values import Pointer, Value, Variable
-from .moves import array_data, row_at
-from .records import Job, Op, Product, SparseProduct, Worker
+from .records import COLUMNS, DEPTH, ROWS, Op, Product, Worker
+from .target import DOT_TILE_WIDTH
 
 
 def product(
@@ -30,20 +28,40 @@ def product(
         forward          (batch, fan_in) (fan_in, fan_out)   start is the bias
         input gradient   (batch, fan_out) (fan_out, fan_in)  b is the weights, transposed
         weight gradient  (fan_in, batch) (batch, fan_out)    a is the inputs, read transposed
+
+    They also serve the transposes of the first two, where a is the weights.
     """
     op = k.read(Product, address)
-    over_batch = op.height != 0  # the weight gradient's form
-    rows = k.where(over_batch, op.height, batch_rows)
+    rows = k.where(op.batch_is == ROWS, batch_rows, op.height)
+    op.columns = k.where(op.batch_is == COLUMNS, batch_rows, op.columns)
     batch_depth = (batch_rows + 1) >> 1 if bf16 else batch_rows  # bfloat16 rows come in pairs
-    op.depth = k.where(over_batch, batch_depth, op.depth)
-    # A weight gradient adds up over a step's blocks, so the first must not add to the last step's.
-    restart = over_batch & (k.view(Worker, worker).first_block != 0)
-    op.start = k.where(restart, 0, op.start)
+    op.depth = k.where(op.batch_is == DEPTH, batch_depth, op.depth)
+    op.start = k.where(_restarts(k, op, worker), 0, op.start)
 
     for row, height in k.row_groups(rows, heights):
         for column in k.range(0, op.columns, vectors * k.lanes):
             _tile(k, op, row, column, height, vectors, bf16)
         _finish(k, op, worker, row, height)
+
+
+def _restarts(k: Emitter, op: Any, worker: Value) -> Value:
+    """A weight gradient adds up over a step's blocks, so the first must not add to the old one."""
+    return (op.batch_is == DEPTH) & (k.view(Worker, worker).first_block != 0)
+
+
+def _gate_or_rectify(
+    k: Emitter, op: Any, sums: list[Variable], gates: Callable[[], Iterator[Pointer]]
+) -> None:
+    """What happens to sums while they are still in registers. relu needs no other pass."""
+    with k.when((op.gate == 0) & (op.relu != 0)):
+        for total in sums:
+            total.value = k.maximum(total.value, 0)
+    with k.when((op.gate != 0) & (op.relu != 0)):
+        for total, gate in zip(sums, gates(), strict=True):
+            total.value = k.where(gate.load(k.lanes) > 0, total.value, 0)
+    with k.when((op.gate != 0) & (op.relu == 0)):
+        for total, gate in zip(sums, gates(), strict=True):
+            total.value *= gate.load(k.lanes)
 
 
 def _finish(k: Emitter, op: Any, worker: Value, first: Value | int, count: Value | int) -> None:
@@ -61,21 +79,24 @@ def _tile(
     height × vectors multiply-adds on them. So the loads keep up with the multipliers.
     """
     lanes = k.lanes
-    sums = {(r, v): Variable(k.vector(0), "sum") for r in range(height) for v in range(vectors)}
+    sums = [[Variable(k.vector(0), "sum") for _ in range(vectors)] for _ in range(height)]
+    all_sums = [total for row_sums in sums for total in row_sums]
 
-    def places(
-        matrix: Value, stride: Value, first_row: Value
-    ) -> Iterator[tuple[Variable, Pointer]]:
-        """Each sum, with its place in a matrix that is shaped like c."""
+    def places(matrix: Value, stride: Value, first_row: Value) -> Iterator[Pointer]:
+        """Of each sum, in a matrix that is shaped like c."""
         corner = (k.pointer(matrix) + first_row * stride + column).pinned()
         for r in range(height):
             row_start = corner + r * stride
-            for v in range(vectors):
-                yield sums[r, v], row_start + v * lanes
+            yield from (row_start + v * lanes for v in range(vectors))
 
-    with k.when(op.start != 0):
-        for total, place in places(op.start, op.start_stride, row):
+    with k.when((op.start != 0) & (op.batch_is != COLUMNS)):
+        for total, place in zip(all_sums, places(op.start, op.start_stride, row), strict=True):
             total.value = place.load(lanes)
+    with k.when((op.start != 0) & (op.batch_is == COLUMNS)):
+        for r in range(height):
+            element = (k.pointer(op.start) + row + r).load().splat(lanes)
+            for total in sums[r]:
+                total.value = element
 
     multiply_add = Value.fused_bf16 if bf16 else Value.fused
     a, b = k.pointer(op.a) + row * op.a_stride, k.pointer(op.b) + column
@@ -84,13 +105,12 @@ def _tile(
         b_vectors = [(b_row + v * lanes).load(lanes) for v in range(vectors)]
         for r in range(height):
             element = (a_column + r * op.a_stride).load().splat(lanes)
-            for v in range(vectors):
-                sums[r, v].value = multiply_add(element, b_vectors[v], sums[r, v].value)
+            for total, b_vector in zip(sums[r], b_vectors, strict=True):
+                total.value = multiply_add(element, b_vector, total.value)
 
-    with k.when(op.gate != 0):
-        for total, place in places(op.gate, op.gate_stride, row):
-            total.value *= place.load(lanes)
-    for total, place in places(op.c, op.c_stride, k.where(op.transient != 0, 0, row)):
+    _gate_or_rectify(k, op, all_sums, lambda: places(op.gate, op.gate_stride, row))
+    c_row = k.where(op.transient != 0, 0, row)
+    for total, place in zip(all_sums, places(op.c, op.c_stride, c_row), strict=True):
         place.store(total.value)
 
 
@@ -113,10 +133,53 @@ def dots(
             result = Variable(_totals_in_lanes(k, [total.value for total in sums]), "result")
             with k.when(op.start != 0):
                 result.value += (k.pointer(op.start) + row * op.start_stride + column).load(lanes)
-            with k.when(op.gate != 0):
-                result.value *= (k.pointer(op.gate) + row * op.gate_stride + column).load(lanes)
+            gate = k.pointer(op.gate) + row * op.gate_stride + column
+            _gate_or_rectify(k, op, [result], functools.partial(iter, [gate]))
             (k.pointer(op.c) + row * op.c_stride + column).store(result.value)
     _finish(k, op, worker, 0, rows)
+
+
+def batch_dots(
+    k: Emitter, address: Value, worker: Value, _first: Value, batch_rows: Value, *, height: int
+) -> None:
+    """A weight gradient from turned factors, a: (fan_in, batch) and b: (fan_out, batch).
+
+    Each element of c is a dot product along the lanes. So no width wastes any, but each element
+    ends in a sum over lanes, which only a long batch pays for.
+    """
+    op = k.read(Product, address)
+    op.start = k.where(_restarts(k, op, worker), 0, op.start)
+    for row, tile_height in k.row_groups(op.height, (height, 1)):
+        for column in k.range(0, op.columns, min(DOT_TILE_WIDTH, k.lanes)):
+            _dot_tile(k, op, batch_rows, row, column, tile_height)
+
+
+def _dot_tile(k: Emitter, op: Any, depth: Value, row: Value, column: Value, height: int) -> None:
+    lanes, width = k.lanes, min(DOT_TILE_WIDTH, k.lanes)
+    a = (k.pointer(op.a) + row * op.a_stride).pinned()
+    b = (k.pointer(op.b) + column * op.b_stride).pinned()
+    sums = [Variable(k.vector(0), "sum") for _ in range(height * width)]
+
+    def add_products(load: Callable[[Pointer], Value]) -> None:
+        b_vectors = [load(b + j * op.b_stride) for j in range(width)]
+        for r in range(height):
+            a_vector = load(a + r * op.a_stride)
+            for total, b_vector in zip(sums[r * width :], b_vectors, strict=False):
+                total.value = a_vector.fused(b_vector, total.value)
+
+    whole = depth - (depth & (lanes - 1))
+    for i in k.range(0, whole, lanes):
+        add_products(lambda start: (start + i).load(lanes))  # noqa: B023
+    with k.when(whole < depth):  # the last vector's spare lanes hold anything, even NaN
+        present = k.vector(range(lanes)) < k.vector(depth - whole)
+        add_products(lambda start: k.where(present, (start + whole).load(lanes), 0))
+
+    for first in range(0, len(sums), lanes):
+        totals = _totals_in_lanes(k, [total.value for total in sums[first : first + lanes]])
+        for index in range(first, min(first + lanes, len(sums)), width):
+            place = k.pointer(op.c) + (row + index // width) * op.c_stride + column
+            piece = totals.shuffle(totals, range(index - first, index - first + width))
+            place.store(piece + k.where(op.start != 0, place.load(width), 0))
 
 
 def _totals_in_lanes(k: Emitter, vectors: list[Value]) -> Value:
@@ -136,7 +199,7 @@ def column_sums(k: Emitter, address: Value, worker: Value, _first: Value, rows: 
     It keeps four sums, since a tile of one row would wait on each addition.
     """
     op, lanes = k.read(Product, address), k.lanes
-    continues = (op.start != 0) & (k.view(Worker, worker).first_block == 0)
+    continues = (op.start != 0) & ~_restarts(k, op, worker)
     in_fours = rows - (rows & 3)
     for column in k.range(0, op.columns, lanes):
         b, c = k.pointer(op.b) + column, k.pointer(op.c) + column
@@ -149,48 +212,3 @@ def column_sums(k: Emitter, address: Value, worker: Value, _first: Value, rows: 
         old = k.where(continues, c.load(lanes), 0)
         c.store(old + (sums[0].value + sums[1].value) + (sums[2].value + sums[3].value))
     _finish(k, op, worker, 0, 1)
-
-
-def sparse_product(
-    k: Emitter, address: Value, worker: Value, _first: Value, rows: Value, *, gradient: bool
-) -> None:
-    """The first layer on CSR rows: each entry adds a multiple of one row to another.
-
-    Forward, a row of the weights goes into a row of the sums. For the gradient, a row of the deltas
-    goes into a row of the table.
-    """
-    op, state = k.read(SparseProduct, address), k.read(Worker, worker)
-    job = k.read(Job, state.job)
-    values = array_data(k, job.inputs, k.dtype)
-    features, offsets = array_data(k, job.indices, "i4"), array_data(k, job.offsets, "i8")
-    table = k.pointer(op.table)
-    touched = k.pointer(op.touched, "u1")
-    if gradient:
-        with k.when(state.first_block != 0):
-            _clear_touched_rows(k, op)
-
-    for row in k.range(0, rows):
-        bounds = offsets + row_at(k, job, state.position + op.first_row + row)
-        dense = k.pointer(op.dense) + row * op.dense_stride
-        for entry in k.range(bounds.load(), (bounds + 1).load()):
-            feature = (features + entry).load().to("i8")
-            with k.when((feature >= op.first_feature) & (feature < op.last_feature)):
-                x = Variable((values + entry).load(), "x")
-                with k.when(op.scale != 0):
-                    x.value *= (k.pointer(op.scale, "f8") + feature).load().to(k.dtype)
-                if gradient:
-                    (touched + feature).store(k.constant(1, "u1"))
-                weights = table + feature * op.table_stride
-                source, target = (dense, weights) if gradient else (weights, dense)
-                for column in k.range(0, op.columns, k.lanes):
-                    (target + column).increase(k.vector(x.value) * (source + column).load(k.lanes))
-
-
-def _clear_touched_rows(k: Emitter, op: Any) -> None:
-    """A batch touches few rows of a large table, and the others are still zero."""
-    touched = k.pointer(op.touched, "u1")
-    for feature in k.range(op.first_feature, op.last_feature):
-        with k.when((touched + feature).load() != 0):
-            (touched + feature).store(op.keep_marks.to("u1"))
-            for column in k.range(0, op.columns, k.lanes):
-                (k.pointer(op.table) + feature * op.table_stride + column).store(k.vector(0))

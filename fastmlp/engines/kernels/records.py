@@ -8,7 +8,7 @@ import ctypes
 from typing import Any, ClassVar
 
 from ...formulas.shuffle import KEYS
-from ...formulas.updates import CLOCK, SCALARS
+from ...formulas.updates import CLOCK, RULE_SCALARS, SCALARS
 from ...model.settings import Settings
 
 Address = ctypes.c_void_p
@@ -24,6 +24,11 @@ COMMIT = 2  # add up the tallies, decide whether to update, and derive the step'
 # Job.status, if it is not 0
 INVALID = 1  # a value in the data is outside its range
 DIVERGED = 2
+
+# Product.batch_is: which side of the product the block's rows are
+ROWS = 0  # of a and c
+DEPTH = 1  # as in a weight gradient
+COLUMNS = 2  # of b and c: they lie in the lanes, and `start` is a column
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -148,10 +153,11 @@ class Op(Record):
 class Product(Record):
     """c = (start + a b) * gate, for a: (rows, depth) and b: (depth, columns).
 
-    Elements of a are broadcast, so it may have any strides. `columns` is a multiple of the
-    kernel's tile width. With a `height`, c has that many rows and the batch is the depth.
-    `start` counts as zero where it is null, and in a step's first block if it is c itself and the
-    batch is the depth. The op `finish` runs on each strip of c while that is in the L1 cache.
+    Elements of a are broadcast, so it may have any strides. The columns are rounded up to the
+    kernel's tile width. Where the batch is not the rows, c has `height` rows.
+    `start` counts as zero where it is null, and in a step's first block if the batch is the depth.
+    With `relu`, a product without a gate ends in relu, and a gate holds relu's outputs, which stand
+    for their slopes. The op `finish` runs on each strip of c while that is in the L1 cache.
     If `transient`, every strip reuses the first rows of c.
     """
 
@@ -159,34 +165,60 @@ class Product(Record):
         *HEADER,
         *_fields(Address, "a b c start gate finish"),
         *_fields(Integer, "a_stride a_depth_stride b_stride c_stride start_stride gate_stride"),
-        *_fields(Integer, "columns depth height transient"),
+        *_fields(Integer, "batch_is columns depth height relu transient"),
     ]
 
 
 class SparseProduct(Record):
     """With x the block's CSR rows: dense += x table, or table += xᵀ dense for the gradient.
 
-    Both cover the features [first_feature, last_feature). In a step's first block the gradient
-    clears the rows that it `touched` before, a byte for each feature, and unmarks them unless
-    `keep_marks`. `scale`, if not null, holds a float64 factor for each feature.
+    Both cover the features [first_feature, last_feature). `scale`, if not null, holds a float64
+    factor for each feature. The gradient sets a byte in `marks` for each row that it adds to.
+    If `touched` is not null, it also lists them there as int32, after their count. It then clears
+    the listed rows in a step's first block, and forgets them unless `keep_marks`.
     """
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "dense table scale touched"),
+        *_fields(Address, "dense table scale marks touched"),
         *_fields(
             Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"
         ),
     ]
 
 
+class PastStep(Record):
+    """A step's scalars for one parameter. `penalty` turns a sum of squares into its L2 term."""
+
+    _fields_ = _fields(Real, " ".join((*RULE_SCALARS, "penalty")))
+
+
+class CatchUp(Record):
+    """Updates rows of `weights`: those that the block's CSR rows use if `batched`, and else all.
+
+    For each feature, `steps_done` counts in a byte how many of the job's steps its row has had, and
+    `marks` says whether its row of `gradient` waits to be applied. `zeros` is a row that stands in
+    otherwise. `past` holds a PastStep for each step. The rest is as in Update and SparseProduct.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "weights moments gradient zeros marks steps_done past"),
+        *_fields(Integer, "stride plane columns first_feature last_feature"),
+        *_fields(Real, "rate_factor decays penalized"),
+    ]
+
+
 class Activate(Record):
-    """Applies an activation to `values` in place, and in training writes `slopes` beside them."""
+    """Applies an activation to `values` in place, and in training writes `slopes` beside them.
+
+    If `turned`, the block's rows from `first_row` are the columns, and there is no dropout.
+    """
 
     _fields_ = [
         *HEADER,
         *_fields(Address, "values slopes"),
-        *_fields(Integer, "stride columns first_column key"),
+        *_fields(Integer, "stride columns first_column key turned"),
         ("rate", Real),
     ]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 TALLEST_TILE = 8
+DOT_TILE_WIDTH = 4
 
 
 class Target(NamedTuple):
@@ -31,6 +32,11 @@ class Target(NamedTuple):
     def tile_heights(self, vectors: int) -> tuple[int, ...]:
         """The first fills the registers, and the others take the rows that are left."""
         return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 2, 1)
+
+    @property
+    def dot_tile_height(self) -> int:
+        """Its sums fill half of the registers."""
+        return self.registers // (2 * DOT_TILE_WIDTH)
 
     @property
     def block_unit(self) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...formulas import bodies
-from ...formulas.activations import identity
+from ...formulas.activations import identity, relu
 from ...model.model import Model
 from ..kernels.records import Activate
 from .arena import Matrix
@@ -11,15 +11,24 @@ from .products import Finish
 from .program import Program, batch_rows
 from .task import Task
 
-TURNING_COST = 18  # of three transposes, in a formula's operations on one vector
-
 
 def is_linear(model: Model, task: Task, layer: int) -> bool:
     """Whether this layer's sums pass on as they are."""
-    activations, dropout = model.architecture.activations, model.architecture.dropout
+    activations = model.architecture.activations
     if layer == len(activations):
         return True
-    return activations[layer] is identity and not (task.dropout and dropout[layer] > 0)
+    return activations[layer] is identity and not drops(model, task, layer)
+
+
+def drops(model: Model, task: Task, layer: int) -> bool:
+    dropout = model.architecture.dropout
+    return task.dropout and layer < len(dropout) and dropout[layer] > 0
+
+
+def is_plain_relu(model: Model, task: Task, layer: int) -> bool:
+    """The products apply it in their registers, and take its slopes from its outputs."""
+    activations = model.architecture.activations
+    return layer < len(activations) and activations[layer] is relu and not drops(model, task, layer)
 
 
 @dataclass
@@ -33,70 +42,39 @@ class Share:
     slopes: Matrix  # the activation's derivative, times any dropout mask
 
 
-class ActivationOps:
-    """Give `finish` to the product that makes the sums, and then call `add_rest`."""
+def activation_ops(model: Model, task: Task, layer: int, share: Share) -> Finish | None:
+    """What makes the op for each piece of a share's sums. A linear layer needs none."""
+    if is_linear(model, task, layer):
+        return None
+    if drops(model, task, layer):
+        mode = "dropout"
+    else:
+        mode = "train" if task.learns and not is_plain_relu(model, task, layer) else "predict"
+    body = bodies.activate(model.architecture.activations[layer], mode)
 
-    def __init__(self, model: Model, task: Task, layer: int, share: Share) -> None:
-        self.task = task
-        self.share = share
-        self.linear = is_linear(model, task, layer)
-        self.turned = False  # whether it works on a transposed copy, with rows in the lanes
-        self.key = model.layer_key(layer)
-        self.kernel = 0
-        self.rate = 0.0
-        if self.linear:
-            return
-        mode = "train" if task.learns else "predict"
-        if task.dropout and model.architecture.dropout[layer] > 0:
-            mode, self.rate = "dropout", model.architecture.dropout[layer]
-        body = bodies.activate(model.architecture.activations[layer], mode)
-        self.kernel = share.program.arena.formula(body)
-        self.turned = self.rate == 0 and self._turning_pays(body)
-
-    @property
-    def finish(self) -> Finish | None:
-        return None if self.linear or self.turned else self._on_strips
-
-    def _turning_pays(self, body: bodies.Body) -> bool:
-        """Whether the formula wastes more on a narrow layer's empty lanes than transposes cost."""
-        arena, columns = self.share.program.arena, len(self.share.columns)
-        if len(self.share.rows) < arena.lanes or 2 * columns > arena.lanes:
-            return False
-        steps = body.trace(8 * arena.dtype.itemsize).steps
-        operations = sum(1 for step in steps if step.operands)
-        return operations * (1 - columns / arena.lanes) > TURNING_COST
-
-    def _on_strips(self, column: int, count: int) -> Activate:
-        share = self.share
+    def on_units(column: int, count: int) -> Activate:
         return Activate(
-            self.kernel,
+            share.program.arena.formula(body),
             values=share.values.at(0, column).address,
             slopes=share.slopes.at(0, column).address,
             stride=share.values.stride,
             columns=count,
             first_column=share.columns.start + column,
-            key=self.key,
-            rate=self.rate,
+            key=model.layer_key(layer),
+            rate=model.architecture.dropout[layer],
             **batch_rows(share.rows),
         )
 
-    def add_rest(self) -> None:
-        if not self.turned:
-            return
-        share, program = self.share, self.share.program
-        height, extent = len(share.columns), batch_rows(share.rows)
-        # (columns, rows). The layer's padding comes back as it went in.
-        values, slopes = (program.arena.matrix(height, len(share.rows)) for _ in range(2))
-        program.transpose(share.values, values, columns=height, **extent)
-        op = Activate(
-            self.kernel,
-            values=values.address,
-            slopes=slopes.address,
-            rows=height,
-            columns=len(share.rows),
-            stride=values.stride,
+    def on_rows(row: int, count: int) -> Activate:
+        return Activate(
+            share.program.arena.formula(body),
+            values=share.values.at(row).address,
+            slopes=share.slopes.at(row).address,
+            stride=share.values.step,
+            columns=count,
+            first_row=share.rows.start + row,
+            rows=len(share.columns),
+            turned=True,
         )
-        program.block_ops.append(op)
-        program.transpose(values, share.values, height=height, **extent)
-        if self.task.learns:
-            program.transpose(slopes, share.slopes, height=height, **extent)
+
+    return on_rows if share.values.turned else on_units

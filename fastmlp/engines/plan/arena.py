@@ -31,6 +31,11 @@ class Matrix(NamedTuple):
         return Matrix(self.address, self.step, self.itemsize, self.stride)
 
     @property
+    def turned(self) -> bool:
+        """Whether it is stored transposed. A block's rows then lie in the lanes."""
+        return self.step > 1
+
+    @property
     def repeated(self) -> Matrix:
         """Its first row in place of every row."""
         return Matrix(self.address, 0, self.itemsize, self.step)
@@ -62,7 +67,7 @@ class Arena:
         """Zeros. Padding that no operation writes therefore adds nothing to a sum."""
         self.size += (count + self.margin) * self.dtype.itemsize
         if self.dry:
-            return np.empty(0, self.dtype)
+            return np.empty(1, self.dtype)  # an address of its own
         machine.require_memory(self.size, "the workspace")
         return buffers.aligned_zeros(count + self.margin, self.dtype)[:count]
 
@@ -71,6 +76,9 @@ class Arena:
         stride = buffers.row_stride(columns, self.dtype.itemsize)
         array = self.array(buffers.round_up(rows, self.lanes) * stride)
         return Matrix(self.hold(array), stride, self.dtype.itemsize)
+
+    def block(self, rows: int, columns: int, turned: bool) -> Matrix:
+        return self.matrix(columns, rows).T if turned else self.matrix(rows, columns)
 
     def place(self, parameter: Parameter, flat: int) -> Matrix:
         """A parameter in the flat buffer at this address."""

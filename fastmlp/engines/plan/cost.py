@@ -30,6 +30,8 @@ def block_rows(
     architecture: Architecture, target: Target, task: Task, share: int, members: int
 ) -> int:
     """As many rows as stay in cache, but enough to pay for each pass over the weights."""
+    if task.kept:
+        return share
     itemsize = architecture.dtype.itemsize
     inputs, *others = (round_up(width, LINE_BYTES // itemsize) for width in architecture.layers)
     row_bytes = itemsize * ((0 if task.sparse else inputs) + 2 * sum(others))  # values and deltas

@@ -7,27 +7,26 @@ the members add up their partial sums; backward, they share their deltas.
 
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from ...model.model import Model
 from ...model.parameters import Parameter
 from ..kernels.records import SparseProduct
-from .activating import ActivationOps, Share, is_linear
+from .activating import Share, activation_ops, is_linear, is_plain_relu
 from .arena import NOWHERE, Matrix
 from .head import HeadOps
-from .products import Finish, batch_product, column_sums, gradient_product
+from .layouts import turned_layers
+from .products import Update, batch_product, column_sums, gradient_product
 from .program import Program, batch_rows, meet
 from .task import Task, divide, owned_inputs
+from .work import Work
 
 
 class Gradient(Protocol):
     """Where the backward pass leaves its results."""
 
-    @property
-    def overwritten(self) -> bool:
-        """Whether other operations write there too."""
+    def track_rows(self, op: SparseProduct, program: Program) -> None:
+        """Tell a sparse gradient's op where to note the rows that it touches."""
 
-    def target(self, program: Program, parameter: Parameter, rows: range) -> Matrix | Finish:
+    def target(self, program: Program, parameter: Parameter, rows: range) -> Matrix | Update:
         """For these rows of a parameter: a matrix to add to, or what takes each strip."""
 
 
@@ -50,22 +49,27 @@ class Group:
         # The widths, as far as this task goes, and the last layer with weights among them.
         self.widths = model.architecture.layers[: None if task.layer is None else task.layer + 2]
         self.last = len(self.widths) - 2
+        # Whether each layer's outputs have rows in the lanes. What members exchange never has.
+        self.turned = [False] * (self.last + 1)
+        if len(members) == 1 and not members[0].bf16:
+            self.turned = turned_layers(model, task, self.widths, Work(self.arena.lanes, block))
         # Members that get no inputs of a narrow layer are left out of its owners.
         self.owners = [self._owners(layer) for layer in range(self.last + 1)]
+        self.sums = self.arena.block(block, self.widths[-1], self.turned[-1])  # the last layer's
         # deltas[layer] is the gradient at that layer's sums: (block, fan_out).
         self.deltas = [self._hidden_deltas(layer) for layer in range(self.last)]
-        self.deltas.append(self.arena.matrix(block, self.widths[-1]))  # it first holds the sums
 
     def _owners(self, layer: int) -> list[Owner]:
         task, block, owners = self.task, len(self.rows), []
         slices = owned_inputs(self.model.architecture, layer, len(self.members))
+        turned = layer > 0 and self.turned[layer - 1]
         for program, inputs in zip(self.members, slices, strict=True):
             if len(inputs) > 0:
                 values = slopes = NOWHERE
                 if layer > 0 or not task.sparse:  # sparse rows are read where they lie
-                    values = self.arena.matrix(block, len(inputs))
+                    values = self.arena.block(block, len(inputs), turned)
                 if layer > 0 and (task.learns or task.dropout):
-                    slopes = self.arena.matrix(block, len(inputs))
+                    slopes = self.arena.block(block, len(inputs), turned)
                 owners.append(Owner(program, inputs, values, slopes))
         return owners
 
@@ -98,11 +102,24 @@ class Group:
                 self._exchange_sums(layer)
             else:
                 [owner], [share] = self.owners[layer], self._shares(layer)
-                activation = ActivationOps(self.model, self.task, layer, share)
-                self._sums(layer, owner, share, share.values, activation.finish)
-                activation.add_rest()
-        for share in self._shares(self.last):
-            HeadOps(self.model, self.task, share).add()
+                self._sums(layer, owner, share, share.values, activates=True)
+        self._head()
+
+    def _head(self) -> None:
+        shares = self._shares(self.last)
+        if self.task.kept:
+            for share in shares:
+                HeadOps(self.model, self.task._replace(goal="predict"), share).add()
+            for program in self.members:
+                program.end_first_call()
+        slopes = [HeadOps(self.model, self.task, share).add() for share in shares]
+        if len(self.members) == 1 or not self.task.learns:
+            self.deltas.append(slopes[0])
+            return
+        self.deltas.append(self.arena.matrix(len(self.rows), self.widths[-1]))
+        for share, own in zip(shares, slopes, strict=True):  # all members need all rows
+            target = self.deltas[-1].at(share.rows.start)
+            share.program.copy_turned(own, target, share.rows, self.widths[-1])
 
     def _shares(self, layer: int) -> list[Share]:
         """Who finishes which of a layer's sums: the owners of the next layer's inputs.
@@ -116,7 +133,7 @@ class Group:
             ]
         slices = divide(len(self.rows), len(self.members), self.arena.lanes)
         return [
-            Share(program, rows, range(self.widths[-1]), self.deltas[-1].at(rows.start), NOWHERE)
+            Share(program, rows, range(self.widths[-1]), self.sums.at(rows.start), NOWHERE)
             for program, rows in zip(self.members, slices, strict=True)
             if len(rows) > 0
         ]
@@ -129,7 +146,7 @@ class Group:
         for index, owner in enumerate(owners):
             # Others' first, so that those lines can travel while it computes its own.
             for share, inbox in sorted(deliveries, key=lambda d: d[0].program is owner.program):
-                self._sums(layer, owner, share, inbox.at(index * len(share.rows)), None)
+                self._sums(layer, owner, share, inbox.at(index * len(share.rows)), activates=False)
         self.barrier()
         for share, inbox in deliveries:
             program, columns = share.program, len(share.columns)
@@ -142,14 +159,10 @@ class Group:
                 **batch_rows(share.rows),
             )
             program.block_ops.append(op)
-            activation = ActivationOps(self.model, self.task, layer, share)
-            if activation.finish:
-                program.block_ops.append(activation.finish(0, columns))
-            activation.add_rest()
+            if finish := activation_ops(self.model, self.task, layer, share):
+                program.block_ops.append(finish(0, columns))
 
-    def _sums(
-        self, layer: int, owner: Owner, share: Share, sums: Matrix, finish: Finish | None
-    ) -> None:
+    def _sums(self, layer: int, owner: Owner, share: Share, sums: Matrix, activates: bool) -> None:
         """sums = one owner's inputs × its rows of the weights, for a share's rows and columns."""
         program, rows, width = owner.program, share.rows, len(share.columns)
         weights = self._weights(owner, layer).at(0, share.columns.start)
@@ -157,17 +170,27 @@ class Group:
         if owner is self._bias_owner(layer):
             bias = self.arena.place(self.model.layout.bias(layer), program.weights)
             start = bias.repeated.at(0, share.columns.start)
+        finish = activation_ops(self.model, self.task, layer, share) if activates else None
         if layer == 0 and self.task.sparse:
             # A product of no depth sets the sums to their start, and the entries add to them.
             batch_product(program, NOWHERE, weights, sums, rows, width, 0, start=start)
             self._sparse(owner, sums, weights, rows, width, gradient=False)
             if finish:
                 program.block_ops.append(finish(0, width))
-        else:
-            values, depth = owner.values.at(rows.start), len(owner.inputs)
-            batch_product(
-                program, values, weights, sums, rows, width, depth, start=start, finish=finish
-            )
+            return
+        relu = activates and is_plain_relu(self.model, self.task, layer)
+        batch_product(
+            program,
+            owner.values.at(rows.start),
+            weights,
+            sums,
+            rows,
+            columns=width,
+            depth=len(owner.inputs),
+            start=start,
+            relu=relu,
+            finish=None if relu else finish,
+        )
 
     def _sparse(
         self, owner: Owner, dense: Matrix, table: Matrix, rows: range, columns: int, gradient: bool
@@ -194,44 +217,51 @@ class Group:
     def backward(self, gradient: Gradient) -> None:
         """A layer passes its deltas back first, since its gradient may update the weights."""
         for layer in range(self.last, 0, -1):
-            linear = is_linear(self.model, self.task, layer - 1)
             for owner in self.owners[layer]:
                 deltas = self.deltas[layer - 1].at(0, owner.inputs.start)
-                self._pass_deltas(layer, owner, deltas, NOWHERE if linear else owner.slopes)
+                self._pass_deltas(layer, owner, deltas)
             self._parameter_gradients(layer, gradient)
             self.barrier()
         self._parameter_gradients(0, gradient)
         if self.task.goal == "backward":
             scaling = self.model.input_scaling
             for owner in self.owners[0]:
-                self._pass_deltas(0, owner, owner.values, NOWHERE)
+                self._pass_deltas(0, owner, owner.values)
                 derivative = scaling.derivative if scaling else None
                 owner.program.scatter(owner.values, self.rows, owner.inputs, derivative)
 
-    def _pass_deltas(self, layer: int, owner: Owner, target: Matrix, gate: Matrix) -> None:
-        """target = (deltas × the owner's weightsᵀ) * gate: (block, the owner's inputs)."""
+    def _pass_deltas(self, layer: int, owner: Owner, target: Matrix) -> None:
+        """target = (deltas × the owner's weightsᵀ) * slopes: (block, the owner's inputs)."""
+        gate, relu = NOWHERE, False
+        if layer > 0 and not is_linear(self.model, self.task, layer - 1):
+            relu = is_plain_relu(self.model, self.task, layer - 1)
+            gate = owner.values if relu else owner.slopes
         batch_product(
             owner.program,
-            self.deltas[layer],
+            self._deltas_as_planned(layer),
             self._weights(owner, layer).T,
             target,
             self.rows,
             columns=len(owner.inputs),
             depth=self.widths[layer + 1],
             gate=gate,
+            relu=relu,
         )
 
+    def _deltas_as_planned(self, layer: int) -> Matrix:
+        """The head's are turned, even where the last layer is not."""
+        deltas, width = self.deltas[layer], self.widths[layer + 1]
+        return self.members[0].in_layout(deltas, self.turned[layer], self.rows, width)
+
     def _parameter_gradients(self, layer: int, gradient: Gradient) -> None:
-        layout, deltas, width = self.model.layout, self.deltas[layer], self.widths[layer + 1]
+        layout, width = self.model.layout, self.widths[layer + 1]
+        deltas = self._deltas_as_planned(layer)
         for owner in self.owners[layer]:
             target = gradient.target(owner.program, layout.weight(layer), owner.inputs)
             if layer == 0 and self.task.sparse:
-                assert isinstance(target, Matrix)  # rows come in any order, so they are stored
+                assert isinstance(target, Matrix)
                 op = self._sparse(owner, deltas, target, self.rows, width, gradient=True)
-                # Where others write too, any row may be stale, so all stay marked.
-                op.keep_marks = gradient.overwritten
-                marks = np.full(self.widths[0], gradient.overwritten, np.uint8)
-                op.touched = self.arena.hold(marks)
+                gradient.track_rows(op, owner.program)
             else:
                 fan_in = len(owner.inputs)
                 gradient_product(

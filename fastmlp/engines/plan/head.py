@@ -15,13 +15,13 @@ from ...model.affine import Affine
 from ...model.model import Model
 from ..kernels.records import Head
 from .activating import Share
-from .arena import Matrix
+from .arena import NOWHERE, Matrix
 from .program import batch_rows
 from .task import Task
 
 
 class HeadOps:
-    """For one member's rows of the last layer. Predictions or gradients overwrite their sums."""
+    """For one member's rows of the last layer."""
 
     def __init__(self, model: Model, task: Task, share: Share) -> None:
         self.model = model
@@ -34,23 +34,18 @@ class HeadOps:
         self.output = model.architecture.output if reaches_the_end else identity
         self.scaling = model.output_scaling if reaches_the_end else None
 
-    def add(self) -> None:
+    def add(self) -> Matrix:
+        """Returns the gradient at the sums, as a turned block, or NOWHERE if none is needed."""
         if self.task.goal == "predict":
             self._predict()
-        elif self.task.upstream:
-            self._pull_back()
-        else:
-            self._loss()
+            return NOWHERE
+        return (self._pull_back() if self.task.upstream else self._loss()).T
 
     def _buffer(self, columns: int) -> Matrix:
         return self.program.arena.matrix(columns, len(self.rows))
 
-    def _into_lanes(self, source: Matrix, columns: int) -> Matrix:
-        target = self._buffer(columns)
-        return self.program.transpose(source, target, columns=columns, **batch_rows(self.rows))
-
-    def _into_sums(self, source: Matrix) -> None:
-        self.program.transpose(source, self.sums, height=self.width, **batch_rows(self.rows))
+    def _into_lanes(self, block: Matrix, columns: int) -> Matrix:
+        return self.program.in_layout(block, True, self.rows, columns).T
 
     def _gather(
         self,
@@ -99,19 +94,21 @@ class HeadOps:
         return self._apply(bodies.output(self.output), sums, sums)
 
     def _predict(self) -> None:
+        results = self.sums
         if self.output is not identity:
-            self._into_sums(self._predictions(self._into_lanes(self.sums, self.width)))
-        self.program.scatter(self.sums, self.rows, range(self.width), self.scaling)
+            results = self._predictions(self._into_lanes(self.sums, self.width)).T
+        results = self.program.in_layout(results, False, self.rows, self.width)
+        self.program.scatter(results, self.rows, range(self.width), self.scaling)
 
-    def _pull_back(self) -> None:
+    def _pull_back(self) -> Matrix:
         scaling = self.scaling.derivative if self.scaling else None
         slopes = self._gather("targets", self.task.targets, self.width, scaling)
-        if self.output is not identity:
-            sums = self._into_lanes(self.sums, self.width)
-            slopes = self._apply(bodies.output_gradient(self.output), sums, slopes)
-        self._into_sums(slopes)
+        if self.output is identity:
+            return slopes
+        sums = self._into_lanes(self.sums, self.width)
+        return self._apply(bodies.output_gradient(self.output), sums, slopes)
 
-    def _loss(self) -> None:
+    def _loss(self) -> Matrix:
         task, architecture = self.task, self.model.architecture
         columns = 1 if task.labelled else architecture.target_width
         limits = target_range(architecture, task.labelled)
@@ -145,9 +142,9 @@ class HeadOps:
                 predictions = predictions or self._predictions(sums)
                 at_predictions = add_term(index, predictions, at_predictions)
         if not task.learns:
-            return
+            return NOWHERE
         if at_predictions is not None:
             body = bodies.output_gradient(self.output)
             at_sums = self._apply(body, sums, at_predictions, at_sums)
         assert at_sums is not None
-        self._into_sums(at_sums)
+        return at_sums

@@ -2,12 +2,14 @@
 
 import ctypes
 import math
+import sys
 
 import numpy as np
 
 from ...model.model import Model
 from ..kernels.catalogue import RUN_STAGE, Backend
 from ..kernels.records import Job, Worker
+from . import deferring
 from .arena import Arena
 from .group import Group
 from .program import Program, meet
@@ -33,11 +35,13 @@ class Plan:
         dry: bool = False,
     ) -> None:
         self.model = model
+        self.planes = model.planes  # kept alive: the tables below hold only their address
         self.task = task
         self.split = split
         self.threads = split.threads
         rows_in_time = int(task.rows * CALL_NS / split.nanoseconds)
         self.rows_per_call = max(split.block * split.groups, rows_in_time)
+        self.steps_per_call = sys.maxsize
         self.arena = Arena(backend, model.architecture.dtype, split.threads, dry)
         self.workers = (Worker * split.threads)()
         self.job = Job(
@@ -114,6 +118,10 @@ class Plan:
         collects = clips or (parts > 1 and not task.updates)
         stored = StoredGradient(self.model, self.programs, parts, collects)
         self.gradient = stored.first_part
+        architecture, target = self.model.architecture, self.arena.target
+        if parts == 1 and not collects and deferring.deferring_pays(architecture, target, task):
+            stored.defer_first_layer(range(self.split.block))
+            self.steps_per_call = deferring.MAX_STEPS
         for index, group in enumerate(groups):
             group.forward()
             group.barrier()

@@ -1,21 +1,19 @@
-"""How a matrix product becomes operations: which kernel, and pieces that fit tiles and caches.
-
-Costs here count vector multiply-adds.
-"""
+"""How a matrix product becomes operations: which kernel, and pieces that fit tiles and caches."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ...base.buffers import units
-from ..kernels.records import Product
+from ...base.buffers import round_up, units
+from ..kernels.records import COLUMNS, DEPTH, Product
 from .arena import NOWHERE, Matrix
 from .program import Program, batch_rows
 from .task import divide
+from .work import Work
 
-TRANSPOSE_COST = 5  # of one vector
-
-# (first column, columns) of a piece of c → the op that finishes its strips
+# (first column, columns) of a piece of c as it is stored → the op that finishes its strips
 Finish = Callable[[int, int], Any]
+# The same, with the buffer that holds that piece of a gradient → the op that applies it
+Update = Callable[[int, int, Matrix], Any]
 
 
 class Panel(NamedTuple):
@@ -109,20 +107,6 @@ def _tile_ready(program: Program, b: Matrix, depth: int, width: int, bf16: bool)
     return program.transpose(stored, program.scratch("b", depth, width), rows=width, columns=depth)
 
 
-def _dot_outputs(program: Program, b: Matrix, rows: int, columns: int, depth: int) -> int:
-    """How many dot products make a vector of c, or 0 where tiles are the quicker way."""
-    lanes = program.arena.lanes
-    outputs = min(lanes, 1 << (columns - 1).bit_length())
-    adding_lanes = 2 * (outputs + lanes.bit_length())
-    tiles: float = rows * depth
-    dots = rows * (1.25 * (outputs + 1) * _vectors(program, depth) + adding_lanes)
-    if b.step == 1:  # tiles read b by rows and dots by columns, so one of them must transpose it
-        dots += TRANSPOSE_COST * depth
-    else:
-        tiles += TRANSPOSE_COST * depth
-    return outputs if dots < 0.9 * tiles else 0
-
-
 def batch_product(
     program: Program,
     a: Matrix,
@@ -134,11 +118,37 @@ def batch_product(
     *,
     start: Matrix = NOWHERE,
     gate: Matrix = NOWHERE,
+    relu: bool = False,
     finish: Finish | None = None,
 ) -> None:
-    """c = (start + a b) * gate, for a: (batch, depth) and b: (depth, columns)."""
+    """c = (start + a b) * gate, for a: (batch, depth) and b: (depth, columns).
+
+    a and c may be turned, and the gate is as c is. `relu` is as in the record.
+    """
     arena = program.arena
-    if outputs := _dot_outputs(program, b, len(batch), columns, depth):
+    if c.turned:
+        a = program.in_layout(a, True, batch, depth)
+        for row, count, kernel in _panels(program, len(batch), depth, bf16=False):
+            _add_product(
+                program,
+                kernel,
+                range(batch.start + row, batch.start + row + count),
+                finish(row, count) if finish else None,
+                a=b.T,
+                b=a.at(row).T,
+                c=c.at(row).T,
+                start=start,
+                gate=gate.at(row).T,
+                batch_is=COLUMNS,
+                height=columns,
+                depth=depth,
+                relu=relu,
+            )
+        return
+
+    work = Work(arena.lanes, len(batch))
+    if not a.turned and work.dots(columns, depth, b.turned) < work.tiles(columns, depth, b.turned):
+        outputs = work.dot_outputs(columns)
         stored = b.T
         if b.step == 1:
             turned = program.scratch("b", columns, depth)
@@ -155,6 +165,7 @@ def batch_product(
             gate=gate,
             columns=columns,
             depth=depth,
+            relu=relu,
         )
         return
 
@@ -179,6 +190,7 @@ def batch_product(
                 gate=gate.at(0, column),
                 columns=width,
                 depth=_pairs(len(piece)) if bf16 else len(piece),
+                relu=relu and is_last,
             )
 
 
@@ -186,32 +198,41 @@ def gradient_product(
     program: Program,
     values: Matrix,
     deltas: Matrix,
-    target: Matrix | Finish,
+    target: Matrix | Update,
     batch: range,
     fan_in: int,
     fan_out: int,
 ) -> None:
-    """valuesᵀ deltas, (fan_in, fan_out), added to a matrix or handed to a finish."""
-    direct = fan_in * _vectors(program, fan_out)  # for each row of the batch
-    swapped = max(fan_out, 2) * _vectors(program, fan_in) + TRANSPOSE_COST * direct / len(batch)
-    if swapped > 0.85 * direct:
+    """valuesᵀ deltas, (fan_in, fan_out), added to a matrix or handed to the optimizer."""
+    arena = program.arena
+    work = Work(arena.lanes, len(batch))
+    way, _ = work.gradient(fan_in, fan_out, program.layouts(values), program.layouts(deltas))
+    if way == "dots":
+        values = program.in_layout(values, True, batch, fan_in)
+        deltas = program.in_layout(deltas, True, batch, fan_out)
+        _batch_dots(program, values.T, deltas.T, target, batch, fan_in, fan_out)
+        return
+    if way == "direct":
+        deltas = program.in_layout(deltas, False, batch, fan_out)
         _sum_over_batch(program, values, deltas, target, batch, fan_in, fan_out)
         return
+    values = program.in_layout(values, False, batch, fan_in)
     # The fan-in fills the lanes better, so compute the transpose. Its spare rows stay zero.
     sideways = program.arena.matrix(fan_out, fan_in)
     _sum_over_batch(program, deltas, values, sideways, batch, fan_out, fan_in)
     if isinstance(target, Matrix):
         program.transpose(sideways, target, rows=fan_out, columns=fan_in)
     else:
-        program.transpose(sideways, program.strip(fan_out, fan_in), rows=fan_out, columns=fan_in)
-        program.block_ops.append(target(0, fan_out))
+        upright = program.strip(fan_out, fan_in)
+        program.transpose(sideways, upright, rows=fan_out, columns=fan_in)
+        program.block_ops.append(target(0, fan_out, upright))
 
 
 def _sum_over_batch(
     program: Program,
     left: Matrix,
     right: Matrix,
-    target: Matrix | Finish,
+    target: Matrix | Update,
     batch: range,
     height: int,
     columns: int,
@@ -229,17 +250,46 @@ def _sum_over_batch(
 
 
 def _destination(
-    program: Program, target: Matrix | Finish, column: int, width: int
+    program: Program, target: Matrix | Update, column: int, width: int
 ) -> dict[str, Any]:
     """The fields that say where some columns of a gradient go."""
+    fields = {"batch_is": DEPTH, "columns": width}
     if isinstance(target, Matrix):
-        return {"c": target.at(0, column), "start": target.at(0, column), "columns": width}
+        return fields | {"c": target.at(0, column), "start": target.at(0, column)}
     strip = program.strip(width)
-    return {"c": strip, "columns": width, "transient": 1, "finish": target(column, width)}
+    return fields | {"c": strip, "transient": 1, "finish": target(column, width, strip)}
+
+
+def _batch_dots(
+    program: Program,
+    a: Matrix,
+    b: Matrix,
+    target: Matrix | Update,
+    batch: range,
+    height: int,
+    columns: int,
+) -> None:
+    """a bᵀ, for a: (height, batch) and b: (columns, batch)."""
+    arena = program.arena
+    kernel = arena.kernel("batch_dots", height=arena.target.dot_tile_height)
+    # It does not write whole vectors, so the optimizer needs a buffer whose padding stays zero.
+    c = target if isinstance(target, Matrix) else arena.matrix(height, columns)
+    fields = _destination(program, c, 0, columns)
+    _add_product(program, kernel, batch, a=a, b=b, height=height, **fields)
+    if not isinstance(target, Matrix):
+        program.block_ops.append(target(0, columns, c))
 
 
 def column_sums(
-    program: Program, deltas: Matrix, target: Matrix | Finish, batch: range, columns: int
+    program: Program, deltas: Matrix, target: Matrix | Update, batch: range, columns: int
 ) -> None:
+    """A bias's gradient."""
+    if False not in program.layouts(deltas):
+        ones = program.arena.array(round_up(len(batch), program.arena.lanes))
+        ones[:] = 1
+        row = Matrix(program.arena.hold(ones), 0, ones.itemsize)
+        _batch_dots(program, row, deltas.T, target, batch, 1, columns)
+        return
+    deltas = program.in_layout(deltas, False, batch, columns)
     kernel = program.arena.kernel("column_sums")
     _add_product(program, kernel, batch, b=deltas, **_destination(program, target, 0, columns))

@@ -44,13 +44,27 @@ class Program:
         self.block_ops: list[Any] = []
         self.closing_ops: list[Any] = []
         self.exit_ops: list[Any] = []
+        self.first_call_ops: list[Any] = []  # the block's, where a task takes two calls
+        self.tables: dict[str, int] = {}  # their addresses
+        self._copies: dict[Matrix, Matrix] = {}
         self._scratch: dict[str, tuple[int, int]] = {}  # purpose → address, elements
 
+    def end_first_call(self) -> None:
+        self.first_call_ops, self.block_ops = self.block_ops, []
+
     def write_tables(self) -> None:
-        for name in ("entry_ops", "block_ops", "closing_ops", "exit_ops"):
+        for name in ("entry_ops", "block_ops", "closing_ops", "exit_ops", "first_call_ops"):
             ops = getattr(self, name)
             table = (Address * (len(ops) + 1))(*map(ctypes.addressof, ops))
-            setattr(self.worker, name, self.arena.hold(table))
+            self.tables[name] = self.arena.hold(table)
+        self.worker.entry_ops = self.tables["entry_ops"]
+        self.worker.exit_ops = self.tables["exit_ops"]
+        self.choose_call(first=False)
+
+    def choose_call(self, first: bool) -> None:
+        """A first call has no closing ops, and its plan no exit ops: that table is empty."""
+        self.worker.block_ops = self.tables["first_call_ops" if first else "block_ops"]
+        self.worker.closing_ops = self.tables["exit_ops" if first else "closing_ops"]
 
     def tally(self, name: str) -> int:
         """The address of one of its worker's tallies."""
@@ -83,6 +97,28 @@ class Program:
 
     def transpose(self, source: Matrix, target: Matrix, **extent: int) -> Matrix:
         return self.rearrange("transpose", source, target, **extent)
+
+    def copy_turned(self, source: Matrix, target: Matrix, rows: range, columns: int) -> Matrix:
+        """target = source, for two blocks of which one is turned."""
+        if source.turned:
+            self.transpose(source.T, target, height=columns, **batch_rows(rows))
+        else:
+            self.transpose(source, target.T, columns=columns, **batch_rows(rows))
+        return target
+
+    def layouts(self, block: Matrix) -> set[bool]:
+        """The values of `turned` in which this block is at hand."""
+        return {False, True} if block in self._copies else {block.turned}
+
+    def in_layout(self, block: Matrix, turned: bool, rows: range, columns: int) -> Matrix:
+        """The block itself, or a copy. Later calls get the same copy, so it must be final."""
+        if block.turned == turned:
+            return block
+        if block not in self._copies:
+            copy = self.arena.block(len(rows), columns, turned)
+            self.copy_turned(block, copy, rows, columns)
+            self._copies |= {block: copy, copy: block}
+        return self._copies[block]
 
     def gather(
         self,

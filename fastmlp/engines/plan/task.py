@@ -34,6 +34,7 @@ class Task(NamedTuple):
     raw: bool = False  # stop before the output function
     layer: int | None = None  # stop after this hidden layer
     upstream: bool = False  # the targets are a gradient to pass back, and there is no loss
+    kept: bool = False  # that gradient comes in a second call, after the first gave predictions
 
     @property
     def sparse(self) -> bool:

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 from ...base.errors import OutOfRange
-from ...data.dataset import Data
 from ...engines.engine import Engine
 from .plain import PlainNetwork
 
@@ -45,6 +44,7 @@ class FastNetwork:
         self.dtype = getattr(torch, architecture.dtype.name)
         self.inputs = architecture.layers[0]
         self.flat_shape = (architecture.parameter_count,)
+        self._held_for: object = None  # the token of the pass whose weights the model holds
 
     def serves(self, x: Tensor, flat: Tensor) -> bool:
         """x has the dtype of `flat`. Wrong shapes are left to PyTorch, which names them."""
@@ -60,33 +60,39 @@ class FastNetwork:
 
     def __call__(self, x: Tensor, flat: Tensor, logits: bool, step: Tensor | None) -> Tensor:
         """Raises `OutOfRange` if a value is not finite: PyTorch's rules for those are its own."""
+        keeps = torch.is_grad_enabled() and (x.requires_grad or flat.requires_grad)
         if x.ndim == 2:
-            return _Pass.apply(x, flat, self, logits, step)
-        y = _Pass.apply(x.reshape(-1, self.inputs), flat, self, logits, step)
+            return _Pass.apply(x, flat, self, (logits, step, keeps))
+        y = _Pass.apply(x.reshape(-1, self.inputs), flat, self, (logits, step, keeps))
         return y.reshape(*x.shape[:-1], -1)
 
-    # These two run under the model's lock. x is (rows, inputs), and upstream (rows, outputs).
+    # The rest runs under the model's lock. x is (rows, inputs), and upstream (rows, outputs).
 
-    def forward(self, x: Tensor, flat: Tensor, logits: bool, step: Tensor | None) -> Tensor:
-        self._hold(flat)
-        number = None if step is None else int(step)
-        return _finite(self.engine.forward(x.numpy(force=True), None, logits, number))
+    def forward(self, context: Any, x: Tensor, flat: Tensor) -> Tensor:
+        self._hold(flat, context)
+        inputs, step = x.numpy(force=True), None if context.step is None else int(context.step)
+        if not context.keeps:
+            return _finite(self.engine.forward(inputs, None, context.logits, step))
+        outputs, context.engine_backward = self.engine.forward_keeping(
+            inputs, context.logits, step, by_inputs=x.requires_grad
+        )
+        return _finite(outputs)
 
     def backward(
-        self, x: Tensor, flat: Tensor, logits: bool, step: Tensor | None, upstream: Tensor
+        self, context: Any, flat: Tensor, upstream: Tensor
     ) -> tuple[Tensor | None, Tensor | None]:
-        self._hold(flat)
-        number = None if step is None else int(step)
-        data = Data(x.numpy(force=True), upstream.numpy(force=True))
-        gradient, by_x = self.engine.backward(data, True, logits, number, x.requires_grad)
+        if self._held_for is not context.token:  # another pass has come between
+            self._hold(flat, context)
+        gradient, by_x = context.engine_backward(upstream.numpy(force=True))
         return (
             None if by_x is None else _finite(by_x),
             _finite(self.engine.model.layout.pack(gradient)) if flat.requires_grad else None,
         )
 
-    def _hold(self, flat: Tensor) -> None:
+    def _hold(self, flat: Tensor, context: Any) -> None:
         model = self.engine.model
         model.layout.unpack(flat.numpy(force=True), model.planes[0])
+        self._held_for = context.token = object()
 
 
 def _finite(array: np.ndarray) -> Tensor:
@@ -96,26 +102,23 @@ def _finite(array: np.ndarray) -> Tensor:
 
 
 class _Pass(torch.autograd.Function):
-    """It keeps no activations: the backward pass computes them again."""
+    """The engine keeps the activations for the backward pass, if there will be one."""
 
     @staticmethod
-    def forward(
-        context: Any, x: Tensor, flat: Tensor, fast: FastNetwork, logits: bool, step: Tensor | None
-    ) -> Tensor:
+    def forward(context: Any, x: Tensor, flat: Tensor, fast: FastNetwork, options: Any) -> Tensor:
         context.save_for_backward(x, flat)
         context.fast = fast
-        context.logits = logits
-        context.step = step
-        return fast.engine.model.lock.alone(fast.forward, x, flat, logits, step)
+        context.logits, context.step, context.keeps = options
+        return fast.engine.model.lock.alone(fast.forward, context, x, flat)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        fast = context.fast
-        arguments = (*context.saved_tensors, context.logits, context.step, upstream)
+        fast, (x, flat) = context.fast, context.saved_tensors
         # Grad mode is on here only under create_graph, when the gradients need gradients too.
         if not torch.is_grad_enabled() and is_eager() and is_array(upstream):
             try:
-                return *fast.engine.model.lock.alone(fast.backward, *arguments), None, None, None
+                gradients = fast.engine.model.lock.alone(fast.backward, context, flat, upstream)
+                return *gradients, None, None
             except OutOfRange:
                 pass
-        return *fast.plain.backward(*arguments), None, None, None
+        return *fast.plain.backward(x, flat, context.logits, context.step, upstream), None, None

@@ -12,8 +12,7 @@ from .base.checks import integer_in
 from .base.errors import DivergenceError, OutOfRange
 from .data.arrays import real_array
 from .data.columns import Columns
-from .data.dataset import Data, check_values, read_inputs
-from .data.live_list import checked_like
+from .data.dataset import Data, check_values, checked_like, read_inputs
 from .formulas.activations import Activation
 from .formulas.objective import ANY_REAL, Loss
 from .model.architecture import Architecture

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from .base.checks import look_up, real_in
-from .data.arrays import place, real_array
+from .data.arrays import real_array
+from .data.reals import place
 from .mlp import MLP
 from .model.optimizers import SGD
 from .storage.plain import from_plain, to_plain

@@ -79,6 +79,15 @@ def check_values(
         raise OutOfRange(f"{place(name, [window.start + row, *column])} is {cause}")
 
 
+def checked_like(name: str, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that is to replace one of a model's own."""
+    array = real_array(name, given)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    check_values(name, array, ANY_REAL, dtype)
+    return array
+
+
 def read_inputs(X: Any, architecture: Architecture, shard: bool = False) -> np.ndarray | SparseRows:
     """Only a `shard` of a larger data set may be empty."""
     sparse = type(X) is not np.ndarray and is_sparse(X)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.arrays import real_array
-from ..data.dataset import windows
-from ..data.live_list import checked_like
+from ..data.dataset import checked_like, windows
 from ..formulas.objective import Loss
 from ..model.affine import Affine
 from ..model.architecture import Architecture

@@ -13,13 +13,14 @@ from sklearn.utils.validation import validate_data
 
 from ..data.dataset import Data
 from ..formulas.objective import Loss
+from ..training.cluster import Cluster
+from ..training.scaling import measure_scaling
 from . import holdout
 from .carryover import Carryover
 from .class_weights import ClassWeights
 from .inputs import INPUT_CHECKS, read_weights, require_present, require_present_targets
 from .network import Arrays, Blueprint, Network
 from .predictor import Predictor
-from .scaling import foldable_scaling
 from .stochastic import RECORD_NAMES, ReshuffledFeed
 
 
@@ -247,7 +248,7 @@ class Preparer(Predictor):
                 "standardize=True takes its scaling from the first call, and 1 sample has no "
                 "spread: give that call more rows"
             )
-        inputs, targets = foldable_scaling(network.learner.architecture, feed)
+        inputs, targets = measure_scaling(network.learner.architecture, feed, Cluster())
         if first:
             network.learner.set_scaling(inputs, targets)
             return network

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..data.live_list import checked_like
+from ..data.dataset import checked_like
 from .learner import Learner
 
 

@@ -18,6 +18,7 @@ from .feeds import Feed
 # Shares of the rows that depart from a column's usual value. Up to the first the column is rare,
 # from the second it is ordinary, and in between its variance moves from one rule to the other.
 RARE_SHARE, ORDINARY_SHARE = 0.1, 0.2
+LARGE_OFFSET = 1e3
 SPARSE_ROW_ENTRIES = 64  # assumed, to size a window of sparse rows
 
 
@@ -45,7 +46,11 @@ def measure_scaling(
     if inputs.weight == 0:
         raise OutOfRange("all sample weights of the training rows are zero")
     inputs = _with_rare_columns_widened(inputs, majority, feed, cluster)
-    return _affine(inputs), _affine(targets) if architecture.standardizes_targets else None
+    # Centred, a constant column is 0 whatever its scale. But an export adds offset × scale × weight
+    # to a bias, and under a scale of 1 a Unix time would leave that bias few digits, or none.
+    offsets = abs(inputs.mean)
+    input_scaling = _affine(inputs, np.where(offsets > LARGE_OFFSET, offsets, 1))
+    return input_scaling, _affine(targets, 1) if architecture.standardizes_targets else None
 
 
 def _weighted_parts(data: Data, order: Order) -> Iterator[tuple[Data, np.ndarray | None]]:
@@ -94,6 +99,6 @@ def _with_rare_columns_widened(
     return moments._replace(variance=variance)
 
 
-def _affine(moments: Moments) -> Affine:
-    deviation = np.where(moments.is_constant, 1, np.sqrt(moments.variance))
+def _affine(moments: Moments, if_constant: Any) -> Affine:
+    deviation = np.where(moments.is_constant, if_constant, np.sqrt(moments.variance))
     return Affine(moments.mean, 1 / deviation)

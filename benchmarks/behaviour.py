@@ -118,7 +118,7 @@ def _interrupt_delay(backend: str) -> float:
     X, y = np.broadcast_to(np.float32(1), (10**7, 1024)), np.broadcast_to(0, 10**7)
     net.fit(X[:40_000], y[:40_000], 1, 40_000)
     threading.Timer(
-        1, lambda: (sent.append(time.perf_counter()), os.kill(os.getpid(), signal.SIGINT))
+        1, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))
     ).start()
     try:
         net.fit(X, y, 1, len(X))

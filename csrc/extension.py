@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -29,6 +30,6 @@ ffi.set_source(
         # None of these changes a result, but for the fused multiply-adds that Numba uses too.
         *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"),
     ],
-    py_limited_api=True,
+    py_limited_api=not sysconfig.get_config_var("Py_GIL_DISABLED"),
     optional=os.environ.get("FASTMLP_REQUIRE_C") != "1",
 )

@@ -9,15 +9,21 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
-from fastmlp.base import buffers
+from fastmlp.base import buffers, system
 from fastmlp.engines import native_engine as engine
 from fastmlp.engines.kernels.target import Target
 from fastmlp.engines.plan import cost
 
 ROOT = Path(__file__).parents[1]
+WINDOWS = sys.platform == "win32"
 BACKENDS = os.environ.get("FASTMLP_TEST_BACKENDS", "numba,c,numpy").split(",")
+if WINDOWS and "c" in BACKENDS:
+    BACKENDS.remove("c")
 NATIVE_BACKENDS = [name for name in BACKENDS if name != "numpy"]
+needs_posix = pytest.mark.skipif(WINDOWS, reason="needs fork, signals, limits or file modes")
+START_METHODS = ["spawn"] if WINDOWS else ["fork", "spawn"]
 
 
 def blobs(rows=200, inputs=6, classes=3, seed=0):
@@ -77,18 +83,24 @@ def forced_split(groups, members, block=None):
         yield
 
 
+def _forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, old = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(old))
+    else:
+        assert system.C_LIBRARY.mprotect(*page, 0) == 0
+
+
 def guarded_zeros(count, dtype, at_end=True):
     """An array that touches a page which may be neither read nor written."""
     size = count * np.dtype(dtype).itemsize
     inside = buffers.round_up(size, mmap.PAGESIZE)
     pages = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
     for offset in (0, mmap.PAGESIZE + inside):
-        assert _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + offset), mmap.PAGESIZE, 0) == 0
+        _forbid_page(pages.ctypes.data + offset)
     start = mmap.PAGESIZE + (inside - size if at_end else 0)
     return pages[start : start + size].view(dtype)
-
-
-_libc = ctypes.CDLL(None)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import fastmlp
 from fastmlp import MLP, SGD
 from fastmlp.engines.plan import plan
 
-from .helpers import assert_same_bits, blobs, run_python
+from .helpers import START_METHODS, assert_same_bits, blobs, needs_posix, run_python
 from .test_threads import X, Y, threaded
 
 PATIENCE = 60  # seconds, after which a thread counts as hung
@@ -128,6 +128,7 @@ def test_another_thread_sees_whole_steps(backend, look, tmp_path, monkeypatch):
     assert len(overlaps) == 25
 
 
+@needs_posix
 def test_a_signal_handler_runs_between_steps_with_no_lock_held(backend):
     net, seen, busy = counter(backend), [], threading.Lock()
     net.fit(ONES, 1e9 * ONES, 1, 1)
@@ -218,17 +219,18 @@ def test_a_callback_sends_the_model_to_other_processes():
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
         from fastmlp import MLP
-        from tests.helpers import blobs
+        from tests.helpers import START_METHODS, blobs
         net, (X, y) = MLP("6-9-3", backend="numpy"), blobs()
         def compare(history):
-            for method in ("fork", "spawn"):
+            for method in START_METHODS:
                 with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
                     print(pool.submit(net.evaluate, X, y).result() == net.evaluate(X, y))
         net.fit(X, y, 1, callback=compare)
     """
-    assert run_python(code, timeout=2 * PATIENCE).split() == ["True", "True"]
+    assert run_python(code, timeout=2 * PATIENCE).split() == ["True"] * len(START_METHODS)
 
 
+@needs_posix
 def test_a_child_fits_a_model_whose_turn_another_thread_had():
     code = """
         import os, threading

@@ -12,7 +12,7 @@ from fastmlp.data.dataset import Data
 from fastmlp.data.sparse import SparseRows
 from fastmlp.training import feeds
 
-from .helpers import assert_close, blobs, run_python
+from .helpers import assert_close, blobs, needs_posix, run_python
 
 X, Y = blobs(1000)
 
@@ -51,6 +51,7 @@ def test_a_file_sorted_by_class_trains_well(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
+@needs_posix
 def test_block_shuffling_covers_each_training_row_once(tmp_path, monkeypatch, shuffle):
     monkeypatch.setattr(feeds, "SPAN_ROWS", 4096)
     data, mask = (

@@ -1,8 +1,12 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from fastmlp.base import machine
 
 GIB = 2**30
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="cgroups are Linux's")
 
 
 @pytest.fixture
@@ -11,7 +15,6 @@ def system(tmp_path, monkeypatch):
 
     def build(files, groups=None, environment=None):
         files = {f"cgroup/{name}": text for name, text in files.items()}
-        files["proc/meminfo"] = f"MemTotal: {64 * 2**20} kB\nMemAvailable: {40 * 2**20} kB\n"
         if groups is not None:
             files["proc/self/cgroup"] = groups
         for name, text in files.items():
@@ -21,8 +24,8 @@ def system(tmp_path, monkeypatch):
         monkeypatch.setattr(machine, "_PROC", tmp_path / "proc")
         monkeypatch.setattr(machine, "_quota_cores", machine._quota_cores.__wrapped__)
         monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16), raising=False)
-        monkeypatch.setattr("os.sysconf", {"SC_PAGE_SIZE": GIB, "SC_PHYS_PAGES": 64}.get)
-        monkeypatch.setattr("resource.getrlimit", lambda kind: [machine.resource.RLIM_INFINITY] * 2)
+        memory = SimpleNamespace(total=64 * GIB, available=40 * GIB)
+        monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
         monkeypatch.setattr("os.environ", environment or {})
 
     return build

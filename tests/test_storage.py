@@ -22,7 +22,15 @@ from fastmlp.storage import file as storage
 from fastmlp.storage import state
 
 from . import user_formulas
-from .helpers import ROOT, assert_close, assert_same_bits, blobs, python_command, run_python
+from .helpers import (
+    ROOT,
+    assert_close,
+    assert_same_bits,
+    blobs,
+    needs_posix,
+    python_command,
+    run_python,
+)
 from .models import elaborate
 from .user_formulas import log_cosh, softsign
 
@@ -233,6 +241,7 @@ def test_a_newer_file_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("killed", [False, True])
+@needs_posix
 def test_a_failed_save_leaves_the_old_file(tmp_path, killed):
     old = elaborate()
     old.save(tmp_path / "model")
@@ -340,6 +349,7 @@ def test_running_out_of_memory_raises_and_loses_nothing(tmp_path):
     assert fastmlp.load(tmp_path / "model").layers == (2000, 2000, 2)
 
 
+@needs_posix
 def test_what_cannot_fit_in_memory_is_refused_before_allocation(tmp_path):
     with open(tmp_path / "huge", "wb") as file:
         file.truncate(2**42)

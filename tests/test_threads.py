@@ -12,7 +12,14 @@ from fastmlp import MLP
 from fastmlp.base.system import C_LIBRARY
 from fastmlp.engines import native_engine, team
 
-from .helpers import assert_same_bits, blobs, forced_split, python_command, run_python
+from .helpers import (
+    START_METHODS,
+    assert_same_bits,
+    blobs,
+    forced_split,
+    python_command,
+    run_python,
+)
 
 X, Y = blobs(2048, 200)
 PRELUDE = """
@@ -27,7 +34,7 @@ def threaded(backend, **options):
     return MLP("200-300-3", backend=backend, threads=2, **options)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", START_METHODS)
 def test_children_train_after_the_parent_has(native, method):
     code = """
         import copy, multiprocessing
@@ -145,7 +152,7 @@ def test_ctrl_c_stops_a_long_full_batch_step(native):
         net = fastmlp.MLP("200-2000-2000-3", backend=backend)
         net.fit(X, Y, 1, 2048)
         before, rows = net.get_parameters(), 10**8
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         try:
             net.fit(np.broadcast_to(X[0], (rows, 200)), np.broadcast_to(Y[0], rows), 1, rows)
         except KeyboardInterrupt:

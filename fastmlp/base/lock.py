@@ -1,10 +1,11 @@
 """The lock around a model's numbers."""
 
 import _thread
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from .system import after_fork
 
 Result = TypeVar("Result")
 
@@ -64,4 +65,4 @@ def _unlock_all() -> None:
         lock._reset()
 
 
-os.register_at_fork(after_in_child=_unlock_all)  # the thread that held a lock is gone in a child
+after_fork(_unlock_all)  # the thread that held a lock is gone in a child

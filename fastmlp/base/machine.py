@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,9 +67,18 @@ def _quota_cores() -> float:
     return cores
 
 
+def _allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # it spares the import of psutil
+        return len(os.sched_getaffinity(0))
+    import psutil
+
+    if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none
+        return len(psutil.Process().cpu_affinity())
+    return os.cpu_count() or 1
+
+
 def usable_cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(allowed or 1, _quota_cores()))
+    return int(min(_allowed_cores(), _quota_cores()))
 
 
 def default_threads() -> int:
@@ -105,10 +113,10 @@ class _Allowance(NamedTuple):
 
 
 def _allowances() -> Iterator[_Allowance]:
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    available_kib = _field(_PROC / "meminfo", "MemAvailable")
-    available = physical // 2 if available_kib is None else 1024 * available_kib
-    yield _Allowance(physical, physical - available)
+    import psutil  # here, since small networks never ask
+
+    memory = psutil.virtual_memory()
+    yield _Allowance(memory.total, memory.total - memory.available)
 
     for group in _cgroups("memory"):
         for limit in _numbers(group / "memory.max", group / "memory.limit_in_bytes"):
@@ -118,11 +126,13 @@ def _allowances() -> Iterator[_Allowance]:
             cached = _field(stat, "total_inactive_file") or _field(stat, "inactive_file") or 0
             yield _Allowance(limit, used - cached)
 
-    for kind, counter in ((resource.RLIMIT_DATA, "VmData"), (resource.RLIMIT_AS, "VmSize")):
-        limit, _ = resource.getrlimit(kind)
-        if limit != resource.RLIM_INFINITY:
-            used_kib = _field(_PROC / "self/status", counter) or 0
-            yield _Allowance(limit, 1024 * used_kib)
+    if sys.platform == "linux":
+        process = psutil.Process()
+        held = process.memory_info()
+        for kind, used in ((psutil.RLIMIT_DATA, held.data), (psutil.RLIMIT_AS, held.vms)):
+            limit, _ = process.rlimit(kind)
+            if limit != psutil.RLIM_INFINITY:
+                yield _Allowance(limit, used)
 
 
 def require_memory(size: int, what: str) -> None:

@@ -1,9 +1,10 @@
-"""The few functions of the C library that are called directly."""
+"""The few functions of the C library that are called directly, and what else differs by system."""
 
 import contextlib
 import ctypes
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 if sys.platform == "win32":
@@ -20,6 +21,12 @@ FE_TONEAREST = 0  # on every platform
 
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def after_fork(function: Callable[[], None]) -> None:
+    """Call it in each forked child, which has none of its parent's other threads."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=function)
 
 
 @contextlib.contextmanager

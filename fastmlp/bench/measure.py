@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 import platform
-import resource
 import statistics
 import sys
 import time
@@ -12,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from .. import __version__
 from ..base.machine import default_threads
@@ -58,38 +59,46 @@ def time_call(
 
 @contextlib.contextmanager
 def fresh_process(cores: int | None = None, **environment: str) -> Iterator[Callable[..., Any]]:
-    """Yields `run(function, *args)` for a new process, held to some cores from its start."""
+    """Yields `run(function, *args)` for a new process, held to some cores from its start.
+
+    macOS cannot hold a process to cores.
+    """
     before = dict(os.environ)
-    allowed = os.sched_getaffinity(0) if cores else None
+    process = psutil.Process()
+    allowed = process.cpu_affinity() if cores and hasattr(process, "cpu_affinity") else None
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they hold BLAS to an older kernel
         os.environ.pop(name, None)
     os.environ.update(environment)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             if allowed:
-                os.sched_setaffinity(0, sorted(allowed)[:cores])
+                process.cpu_affinity(allowed[:cores])
             pool.submit(int).result()  # the process starts here, and inherits both
         finally:
             os.environ.clear()
             os.environ.update(before)
             if allowed:
-                os.sched_setaffinity(0, allowed)
+                process.cpu_affinity(allowed)
         yield lambda function, *args, **options: pool.submit(function, *args, **options).result()
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":  # getrusage would not forget earlier peaks
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def added_memory(call: Callable[[], Any]) -> int:
     """How far the call raises the process's peak resident bytes."""
-
-    def peak() -> int:
-        if sys.platform != "linux":
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
     if sys.platform == "linux":
         Path("/proc/self/clear_refs").write_text("5")  # forget earlier peaks
-    before = peak()
+    before = _peak_bytes()
     call()
-    return peak() - before
+    return _peak_bytes() - before
 
 
 def fit_memory(workload: Workload, **options: Any) -> int:

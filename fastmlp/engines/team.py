@@ -5,7 +5,6 @@ wait for them, and gevent cannot turn them into greenlets.
 """
 
 import ctypes
-import os
 from typing import Any
 
 from ..base import system
@@ -25,8 +24,7 @@ _start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, Address, Address)(
 )
 
 _teams: dict[tuple[Backend, int], list[Team]] = {}  # by backend and size
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_teams.clear)  # a child has none of its parent's threads
+system.after_fork(_teams.clear)
 
 
 def _lasting(record: Any) -> Any:

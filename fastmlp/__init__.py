@@ -10,9 +10,10 @@ from .formulas.functions import Math
 from .formulas.gradient_check import check_gradient
 from .formulas.lanes import Lanes
 from .formulas.objective import loss
-from .mlp import MLP, load
+from .loading import load
+from .mlp import MLP
 from .model.optimizers import SGD, Adam, AdamW
-from .model.schedules import CosineDecay, ExponentialDecay, ReduceOnPlateau, StepDecay
+from .model.schedules import CosineDecay, EveryStep, ExponentialDecay, ReduceOnPlateau, StepDecay
 from .perceptron import Perceptron
 from .storage import old_pickles
 from .training.history import History
@@ -20,6 +21,8 @@ from .training.history import History
 if TYPE_CHECKING:
     from .estimators import MLPClassifier as MLPClassifier
     from .estimators import MLPRegressor as MLPRegressor
+    from .tabular import TabularClassifier as TabularClassifier
+    from .tabular import TabularRegressor as TabularRegressor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +33,7 @@ __all__ = [
     "BackendError",
     "CosineDecay",
     "DivergenceError",
+    "EveryStep",
     "ExponentialDecay",
     "History",
     "Lanes",
@@ -45,10 +49,17 @@ __all__ = [
     "losses",
 ]
 
+_NEEDING_SKLEARN = {
+    "MLPClassifier": ".estimators",
+    "MLPRegressor": ".estimators",
+    "TabularClassifier": ".tabular",
+    "TabularRegressor": ".tabular",
+}
+
 old_pickles.install({"MLP": MLP, "load": load})
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("MLPClassifier", "MLPRegressor"):  # only these need scikit-learn
-        return getattr(importlib.import_module(".estimators", __name__), name)
+    if name in _NEEDING_SKLEARN:
+        return getattr(importlib.import_module(_NEEDING_SKLEARN[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

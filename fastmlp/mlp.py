@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .base.checks import integer_in
-from .base.errors import DivergenceError, OutOfRange
-from .data.arrays import real_array
-from .data.columns import Columns
-from .data.dataset import Data, check_values, checked_like, read_inputs
+from .data.dataset import checked_like
 from .formulas.activations import Activation
-from .formulas.objective import ANY_REAL, Loss
+from .formulas.objective import Loss
 from .model.architecture import Architecture
 from .model.optimizers import Adam, Optimizer
 from .model.schedules import AnySchedule
 from .storage import file, state
 from .storage.plain import from_plain, to_plain
+from .training import derivatives, feedback, stepping
 from .training.cluster import Cluster, MpiCluster
-from .training.feedback import rollout
 from .training.fit import Fit, Options
 from .training.history import History
 from .training.learner import Learner, Recipe
 from .training.lending import Lender, LiveList
-from .training.loop import ADVICE
 from .training.scoring import loss_and_gradient, scores
+from .training.trajectories import Trajectories, fit_rollout
 
 
 class MLP:
@@ -56,13 +53,17 @@ class MLP:
         clip_norm: float | None = None,
         schedule: AnySchedule = None,
         standardize: bool = False,
+        input_gains: bool = False,
+        rate_factors: Sequence[float] | Mapping[str, float] | None = None,
         dtype: Any = "float32",
         precision: str = "full",
         backend: str = "auto",
         threads: int | None = None,
         seed: int | None = 0,
     ) -> None:
-        architecture = Architecture.parse(layers, activation, dropout, loss, output, dtype)
+        architecture = Architecture.parse(
+            layers, activation, dropout, loss, output, dtype, input_gains, rate_factors
+        )
         recipe = Recipe(
             optimizer=Adam() if optimizer is None else optimizer,
             schedule=schedule,
@@ -150,6 +151,17 @@ class MLP:
         self.biases[:] = arrays
 
     @property
+    def gains(self) -> np.ndarray | None:
+        """With `input_gains`, what each input is multiplied by. Edits take effect."""
+        return self._lender.lend("gain") if self._learner.architecture.input_gains else None
+
+    @gains.setter
+    def gains(self, array: Any) -> None:
+        if not self._learner.architecture.input_gains:
+            raise ValueError("the network has no gains: make it with input_gains=True")
+        LiveList("gains", ["gain"], self._lender)[0] = array
+
+    @property
     def optimizer(self) -> Optimizer:
         """Assign another to change it. One of the same kind keeps the moments."""
         return self._learner.recipe.optimizer
@@ -185,7 +197,7 @@ class MLP:
         self._learner.set_dropout(dropout)
 
     def get_parameters(self) -> np.ndarray:
-        """A flat copy: each weight matrix row by row, then each bias."""
+        """A flat copy: each weight matrix row by row, then each bias, then any gains."""
         model = self._learner.model
         return model.lock.read(lambda: model.layout.pack(model.planes[0]))
 
@@ -236,29 +248,7 @@ class MLP:
 
     def step(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """One update on these rows. Returns their loss before it, or NaN if they weigh nothing."""
-        learner = self._learner
-        columns = learner.columns.checked(X, y)
-        data = Data.read(learner.architecture, X, y, sample_weight)
-        if learner.recipe.standardize:  # these two conditions spare calls on a hot path
-            learner.require_scaling()
-        if learner.rate_is_due:
-            learner.ask_schedule()
-        rows = len(data.inputs)
-        steps = learner.model.settings.steps
-        try:
-            sums = learner.engine.train(data, range(rows), rows)
-        except OutOfRange as error:
-            raise data.explain(learner.architecture, error) from None
-        except DivergenceError:
-            held = "before this step"
-            if learner.model.settings.steps > steps:
-                held = "after this step, with overflowed gradients taken as 0"
-            raise DivergenceError(
-                "training diverged: the loss or its gradient overflowed. "
-                f"The model holds the weights from {held}. {ADVICE}"
-            ) from None
-        learner.columns = columns
-        return sums.mean
+        return stepping.step(self._learner, X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """(rows, outputs): probabilities or values."""
@@ -280,33 +270,23 @@ class MLP:
         by_inputs: bool = True,
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """From the gradient at `forward`'s result, those at the flat parameters and at X."""
-        learner = self._learner
-        learner.require_scaling()
-        learner.columns.checked(X)
-        if learner.architecture.target_width == self.layers[-1]:  # it has y's columns
-            Columns(targets=learner.columns.targets).checked(None, upstream)
-        inputs = read_inputs(X, learner.architecture)
-        upstream = real_array("upstream", upstream)
-        shape = len(inputs), self.layers[-1]
-        if upstream.shape != shape:
-            raise ValueError(f"upstream must have shape {shape}, not {upstream.shape}")
         step = _step_number(dropout_step)
+        return derivatives.backward(self._learner, X, upstream, bool(logits), step, bool(by_inputs))
 
-        def gradients() -> tuple[np.ndarray, np.ndarray | None]:
-            gradient, at_inputs = learner.engine.backward(
-                Data(inputs, upstream),
-                upstream=True,
-                raw=bool(logits),
-                step=step,
-                by_inputs=bool(by_inputs),
-            )
-            return learner.model.layout.pack(gradient), at_inputs
+    def update(self, gradient: Any) -> None:
+        """One step of the optimizer from a flat gradient, to which it adds no `l2` of its own."""
+        stepping.update(self._learner, gradient)
 
-        try:
-            return learner.model.lock.alone(gradients)
-        except OutOfRange as error:
-            check_values("upstream", upstream, ANY_REAL, self.dtype)
-            raise Data(inputs).explain(learner.architecture, error) from None
+    def jacobian(self, X: Any, by: str = "inputs") -> np.ndarray:
+        """Of `predict`: (rows, outputs, inputs), or by "parameters" (rows, outputs, parameters)."""
+        return derivatives.jacobian(self._learner, X, by)
+
+    def compiled(self) -> Callable[[np.ndarray, np.ndarray], None]:
+        """`predict` on one row as `f(x, out)`, for `@numba.njit` code. It copies the weights."""
+        from .engines.compiled import compile_network  # here, since it imports Numba
+
+        self._learner.require_scaling()
+        return compile_network(self._learner.model)
 
     def hidden(self, X: Any, layer: int = -1) -> np.ndarray:
         """The outputs of one hidden layer, by default the last."""
@@ -332,21 +312,28 @@ class MLP:
 
     def input_gradient(self, X: Any, y: Any) -> np.ndarray:
         """The gradient of each row's loss by that row's inputs."""
-        learner = self._learner
-        with learner.reading(X, y) as data:
-            if data.sparse:
-                raise ValueError("an input gradient is dense, so X must be dense too")
-            _, at_inputs = learner.model.lock.alone(
-                lambda: learner.engine.backward(
-                    data, upstream=False, raw=False, step=None, by_inputs=True
-                )
-            )
-        assert at_inputs is not None  # since X is dense
-        return at_inputs
+        return derivatives.input_gradient(self._learner, X, y)
 
-    def rollout(self, start: Any, steps: int | None = None, inputs: Any = None) -> np.ndarray:
-        """Run in closed loop; see `feedback.rollout`."""
-        return rollout(self._learner, start, steps, inputs)
+    def rollout(
+        self, start: Any, steps: int | None = None, inputs: Any = None, *, residual: bool = False
+    ) -> np.ndarray:
+        """The states of a closed loop, whose next state is the output, or the state plus it."""
+        return feedback.rollout(self._learner, start, steps, inputs, bool(residual))
+
+    def fit_rollout(
+        self,
+        start: Any,
+        states: Any,
+        inputs: Any = None,
+        epochs: int = 20,
+        batch_size: int = 32,
+        *,
+        residual: bool = False,
+        horizon: int | None = None,
+    ) -> History:
+        """Train `rollout(start, inputs=inputs)` to give `states`, by backpropagation in time."""
+        runs = Trajectories.read(self._learner, start, states, inputs).cut(horizon)
+        return fit_rollout(self._learner, runs, epochs, batch_size, bool(residual))
 
     def memory(self, batch_size: int) -> int:
         """The bytes that `fit` needs at this batch size, beside the data and its row numbers."""
@@ -365,20 +352,3 @@ class MLP:
 
 def _step_number(step: int | None) -> int | None:
     return None if step is None else integer_in("dropout_step", step, 0) % 2**32
-
-
-def load(
-    path: file.Path,
-    *,
-    formulas: Iterable[Activation | Loss] = (),
-    schedule: AnySchedule = None,
-    backend: str = "auto",
-    threads: int | None = None,
-) -> MLP:
-    """Open a saved model. A file holds no code, so pass your own `formulas` or `schedule`."""
-    saved = file.read(path)
-    try:
-        return MLP._around(state.rebuild(saved, formulas, schedule, backend, threads))
-    except (LookupError, TypeError, AttributeError, OverflowError) as error:
-        name = os.fsdecode(path)
-        raise ValueError(f"cannot load {name}: its header is malformed ({error!r})") from None

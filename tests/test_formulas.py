@@ -20,13 +20,14 @@ EXACT = {
     "gelu": lambda x: x * mpmath.ncdf(x),
     "silu": lambda x: x / (1 + mpmath.exp(-x)),
     "softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
+    "sine": mpmath.sin,
 }
 
 
 def through(activation, x, backend):
     """The activation's values and slopes, from a network that does nothing else."""
     net = MLP("1-1-1", activation, "mse", dtype=x.dtype, backend=backend)
-    net.weights = [[[1]], [[1]]]
+    net.set_parameters([1, 1, 0, 0])
     return net.predict(x[:, None])[:, 0], net.backward(x[:, None], np.ones((len(x), 1)))[1][:, 0]
 
 
@@ -43,7 +44,7 @@ def test_activations_are_accurate(backend, name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - {"sine"}))
 def test_activations_are_safe_at_extremes(backend, name, dtype):
     x = np.array([-np.finfo(dtype).max, -1e30, -800, 800, 1e30, np.finfo(dtype).max], dtype)
     values, slopes = through(name, x, backend)
@@ -55,6 +56,19 @@ def test_activations_are_safe_at_extremes(backend, name, dtype):
     np.testing.assert_allclose(
         slopes, np.where(x < 0, slope_below, name not in ("tanh", "logistic")), 1e-6, 1e-30
     )
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("f4", 1e4), ("f8", 1e7)])
+def test_sine_and_cosine_are_accurate_over_their_range(backend, dtype, largest):
+    zeros = np.round(np.geomspace(1, largest * 2 / np.pi - 1, 300)) * np.pi / 2  # of either
+    x = np.concatenate([np.random.default_rng(0).uniform(-largest, largest, 500), zeros])
+    x = x.astype(dtype)
+    for values, function in zip(through("sine", x, backend), (mpmath.sin, mpmath.cos), strict=True):
+        with mpmath.workdps(50):
+            exact = [float(function(mpmath.mpf(float(each)))) for each in x]
+        np.testing.assert_allclose(values, exact, rtol=4 * np.finfo(dtype).eps)
+    huge = np.array([1e12, -1e30, np.finfo(dtype).max], dtype)
+    assert (abs(np.array(through("sine", huge, backend))) <= 1 + 1e-6).all()
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

@@ -206,3 +206,10 @@ def test_a_series_may_have_any_name():
     net = MLP("2-1", loss="mse")
     net.fit(X, Y["u"], 1)
     assert net.evaluate(X, Y["u"].rename("other")) == net.evaluate(X, Y[["u"]])
+
+
+def test_a_missing_category_is_found_in_a_wide_frame():
+    frame = pd.DataFrame(np.ones((4, 200), int)).add_prefix("x")
+    frame["x90"] = pd.Categorical([1, 2, None, 1])
+    with pytest.raises(ValueError, match="column 'x90'"):
+        MLP("200-2").predict(frame)

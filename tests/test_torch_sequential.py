@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations, prune
 
 from fastmlp import MLP
 from fastmlp.formulas.activations import ACTIVATIONS
-from fastmlp.interop.torch import from_sequential, to_sequential
+from fastmlp.interop.torch import Sine, from_sequential, to_sequential
 
 from .helpers import assert_close
 from .interop_helpers import (
@@ -40,7 +40,8 @@ def two_layers(*last):
 def test_there_and_back(activation, loss):
     net = trained(activation, loss, dtype="float64", backend="numpy")
     model = to_sequential(net)
-    assert all(type(each).__module__.startswith("torch.nn") for each in model.modules())
+    plain = [each for each in model.modules() if type(each) is not Sine]
+    assert all(type(each).__module__.startswith("torch.nn") for each in plain)
     back = from_sequential(model, backend="numpy")
     for inputs in (X, 15 * X):  # the second reaches past PyTorch's threshold for softplus
         assert_close(run_torch(model, inputs), net.predict(inputs), 1e-12)

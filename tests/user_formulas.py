@@ -24,3 +24,13 @@ def log_cosh(y, target, m, *, sharpness=1.0):
 @log_cosh.derivative
 def _(y, target, m, *, sharpness):
     return sharpness * m.tanh(sharpness * (y - target))
+
+
+@fastmlp.loss(output="softmax", reduction="sum", extra_targets=2)
+def weighted_surprise(probabilities, taken, m):
+    return -taken * m.log(probabilities) * m.extra(0) / m.extra(1)
+
+
+@weighted_surprise.derivative
+def _(probabilities, taken, m):
+    return -taken / probabilities * m.extra(0) / m.extra(1)

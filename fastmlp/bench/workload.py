@@ -11,6 +11,7 @@ EPOCH_ROWS = 20_000
 RUN_FLOPS = 2e10  # of one timed call: about 0.1 s on a fast core
 STEP_FLOPS = 3e5  # what a step's fixed costs are worth
 UPDATE_FLOPS = 100  # and what the update of one parameter is
+UNIT_FLOPS = 100  # and one row's way through one unit, which is all that a narrow layer costs
 
 
 class Workload(NamedTuple):
@@ -37,6 +38,7 @@ class Workload(NamedTuple):
     def _run_steps(self) -> int:
         parameters = sum(fan_in * fan_out for fan_in, fan_out in pairwise(self.widths))
         work = self.flops + STEP_FLOPS + UPDATE_FLOPS * parameters
+        work += UNIT_FLOPS * self.batch * sum(self.widths[1:])
         return int(min(4000, max(RUN_FLOPS / work, 8 if work < RUN_FLOPS / 2 else 1)))
 
     @property

@@ -146,6 +146,19 @@ def _read_targets(y: Any, rows: int, architecture: Architecture) -> tuple[np.nda
     return targets, False
 
 
+def _split_extras(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The usual targets, and the last `count` columns as float64."""
+    if y is None:
+        raise ValueError("y is missing")
+    columns = real_array("y", y)
+    if columns.ndim != 2 or columns.shape[1] <= count:
+        raise ValueError(
+            f"y has shape {columns.shape}, but the loss needs its usual targets "
+            f"and then {count} extra columns"
+        )
+    return columns[:, :-count], columns[:, -count:].astype(np.float64, copy=False)
+
+
 def _joined(first: np.ndarray | None, second: Any) -> np.ndarray | None:
     """The rows of both. A single column may be 1-D in one array and 2-D in the other."""
     if first is None:
@@ -158,10 +171,10 @@ class Data:
 
     A batch's loss is Σ weight × factor × the row's loss, over Σ weight. So a weight counts against
     the others of its batch, and a factor counts the same in every batch. A row whose factor is 0
-    is left out of both sums.
+    is left out of both sums. `extras` are float64 too: the columns of y that follow the targets.
     """
 
-    __slots__ = ("factors", "inputs", "labelled", "targets", "weights")
+    __slots__ = ("extras", "factors", "inputs", "labelled", "targets", "weights")
 
     def __init__(
         self,
@@ -170,12 +183,14 @@ class Data:
         weights: Any = None,
         labelled: bool = False,
         factors: Any = None,
+        extras: Any = None,
     ) -> None:
         self.inputs = inputs
         self.targets = targets
         self.labelled = labelled
         self.weights = weights
         self.factors = factors
+        self.extras = extras
 
     @classmethod
     def read(
@@ -189,13 +204,16 @@ class Data:
         inputs = read_inputs(X, architecture, shard)
         if shard and len(inputs) == 0 and 0 in np.shape(y):  # an empty y may have any shape
             return cls(inputs, np.empty((0, architecture.target_width)))
+        extras = None
+        if architecture.extra_targets:
+            y, extras = _split_extras(y, architecture.extra_targets)
         targets, labelled = _read_targets(y, len(inputs), architecture)
         if sample_weight is None:
-            return cls(inputs, targets, None, labelled)
+            return cls(inputs, targets, None, labelled, None, extras)
         weights = real_array("sample_weight", sample_weight).astype(np.float64, copy=False)
         if weights.shape != (len(inputs),):
             raise ValueError(f"sample_weight has shape {weights.shape}, not ({len(inputs)},)")
-        return cls(inputs, targets, weights, labelled)
+        return cls(inputs, targets, weights, labelled, None, extras)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -217,25 +235,26 @@ class Data:
         targets = None if self.targets is None else in_native_dtype(self.targets[rows])
         weights = None if self.weights is None else self.weights[rows]
         factors = None if self.factors is None else self.factors[rows]
-        return Data(inputs, targets, weights, self.labelled, factors)
+        extras = None if self.extras is None else self.extras[rows]
+        return Data(inputs, targets, weights, self.labelled, factors, extras)
 
     @property
     def nbytes(self) -> int:
-        parts = self.inputs, self.targets, self.weights, self.factors
+        parts = self.inputs, self.targets, self.weights, self.factors, self.extras
         return sum(part.nbytes for part in parts if part is not None)
 
     def copy(self) -> Data:
         """Row-major, and sharing no memory with this one."""
         inputs = self.inputs.copy() if self.sparse else row_major_copy(self.inputs)
-        targets, weights, factors = (
+        targets, weights, factors, extras = (
             None if array is None else row_major_copy(array)
-            for array in (self.targets, self.weights, self.factors)
+            for array in (self.targets, self.weights, self.factors, self.extras)
         )
-        return Data(inputs, targets, weights, self.labelled, factors)
+        return Data(inputs, targets, weights, self.labelled, factors, extras)
 
     def reweighted(self, *, weights: Any = None, factors: Any = None) -> Data:
         """The same rows, with these in place of both their weights and their factors."""
-        return Data(self.inputs, self.targets, weights, self.labelled, factors)
+        return Data(self.inputs, self.targets, weights, self.labelled, factors, self.extras)
 
     def row_weights(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray | None:
         """Weight × factor for those rows, or None if all count alike."""
@@ -262,6 +281,7 @@ class Data:
             weights=_joined(self.weights, other.weights),
             labelled=self.labelled,
             factors=_joined(self.factors, other.factors),
+            extras=_joined(self.extras, other.extras),
         )
 
     def fingerprint(self) -> str:
@@ -275,7 +295,7 @@ class Data:
             digest.update(in_native_dtype(array[:0]).dtype.str.encode())
             for block in _row_major_blocks(array):
                 digest.update(block.data)
-        for array in (self.targets, self.weights, self.factors):
+        for array in (self.targets, self.weights, self.factors, self.extras):
             if array is not None:
                 for block in _row_major_blocks(array):
                     digest.update(block.astype(np.float64, copy=False).data)
@@ -297,6 +317,8 @@ class Data:
             rule = "labels run" if self.labelled else f"{architecture.loss} takes targets"
             limits = target_range(architecture, self.labelled)
             check_values("y", self.targets, limits, dtype, rule, self.factors)
+        if self.extras is not None:
+            check_values("y's extra columns", self.extras, ANY_REAL, dtype, factors=self.factors)
 
     def explain(self, architecture: Architecture, error: OutOfRange) -> OutOfRange:
         """The error that names the value which an engine refused."""

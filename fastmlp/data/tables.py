@@ -16,6 +16,7 @@ _PLAIN_TYPES = frozenset(
     ["Boolean", "Float32", "Float64"]
     + [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 )
+MANY_COLUMNS = 64
 
 
 def is_tabular(kind: type) -> bool:
@@ -98,12 +99,21 @@ class _Table:
             return cls(name, nw.new_series("", given, backend="pyarrow"), None)
         return cls(name, nw.from_arrow(given, backend="pyarrow"), labels)  # a record batch
 
+    def _dtypes(self) -> list[Any]:
+        """Each at least once. Narwhals takes microseconds to translate that of a pandas column."""
+        if self.is_series:
+            return [self.wrapped.dtype]
+        table, native = self.wrapped, self.wrapped.to_native()
+        if self.width > MANY_COLUMNS and hasattr(type(native), "dtypes"):
+            one_of_each = {dtype: position for position, dtype in enumerate(native.dtypes)}
+            table = table[:, list(one_of_each.values())]
+        return table.schema.dtypes()
+
     def plain_numbers(self) -> np.ndarray | None:
         """All values at once, often with no copy. None if the columns need a closer look."""
         if self.width == 0:
             return np.empty(self.wrapped.shape)
-        dtypes = [self.wrapped.dtype] if self.is_series else self.wrapped.schema.dtypes()
-        types = {type(dtype).__name__ for dtype in dtypes}
+        types = {type(dtype).__name__ for dtype in self._dtypes()}
         if not types <= _PLAIN_TYPES:
             return None
         try:

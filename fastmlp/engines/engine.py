@@ -3,13 +3,15 @@
 Rows are given as `order`: int64 row numbers, or a `range` with step 1.
 """
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from ..base.errors import DivergenceError
+from ..base.errors import DivergenceError, OutOfRange
 from ..data.dataset import Data
 from ..model.model import Model
 
@@ -93,6 +95,40 @@ class Engine(ABC):
         return self.forward(inputs, None, raw, step), backward
 
     @abstractmethod
+    def jacobian(self, inputs: np.ndarray, by_parameters: bool) -> np.ndarray:
+        """Of each row's predictions: (rows, outputs, inputs), or by the flat parameters."""
+
+    def rollout(self, loop: np.ndarray, residual: bool) -> None:
+        """Run a closed loop in place, on float64 (steps + 1, runs, inputs).
+
+        A row starts with the state. Each step's prediction, plus its state if `residual`, becomes
+        the state of the next. After an overflow, the states that follow mean nothing.
+        """
+        state = slice(self.model.architecture.target_width)
+        with contextlib.suppress(OutOfRange), np.errstate(all="ignore"):
+            for now, following in pairwise(loop):
+                following[:, state] = self.forward(now)[:, state]
+                if residual:
+                    following[:, state] += now[:, state]
+
+    def rollout_gradient(self, loop: np.ndarray, slopes: np.ndarray, residual: bool) -> np.ndarray:
+        """Backpropagation through time: the gradient in the model's layout, as `gradient` gives it.
+
+        `slopes`, float64 (steps + 1, runs, outputs), holds the loss's slope at each state of
+        `loop`. It gains what each state adds to the loss through those that follow.
+        """
+        state = slice(self.model.architecture.target_width)
+        total = np.zeros_like(self.model.planes[0])
+        for step in reversed(range(len(loop) - 1)):
+            data = Data(loop[step], slopes[step + 1])
+            gradient, by_inputs = self.backward(data, True, False, None, True)
+            total += gradient
+            slopes[step, :, state] += by_inputs[:, state]  # type: ignore[index]
+            if residual:
+                slopes[step] += slopes[step + 1]
+        return total
+
+    @abstractmethod
     def update(self, gradient: np.ndarray, weight: float) -> float:
         """One optimizer step from a summed gradient. Returns the L2 penalty before the step."""
 
@@ -106,14 +142,24 @@ class Engine(ABC):
 
     def train(self, data: Data, order: Order, batch_size: int) -> Sums:
         """A step for each batch. Returns the steps' mean losses, each weighted by its rows."""
+        batch_size = min(batch_size, len(order))
         total = Sums()
-        for start in range(0, len(order), batch_size):
-            rows = order[start : start + batch_size]
-            total = total.plus(self.model.lock.alone(self._step, data, rows))
+        for piece, rows, train_briefly in self._pieces(data, order, batch_size):
+            while len(rows) > 0:
+                done, sums = self.model.lock.alone(train_briefly, piece, rows, batch_size)
+                total, rows = total.plus(sums), rows[done:]
         return total
 
-    def _step(self, data: Data, rows: Order) -> Sums:
-        return self.apply(*self.gradient(data, rows, 0), len(rows))
+    def _pieces(
+        self, data: Data, order: Order, batch_size: int
+    ) -> Iterable[tuple[Data, Order, Callable[..., tuple[int, Sums]]]]:
+        """The rows in whole batches, each piece with what takes some steps on its first rows."""
+        return [(data, order, self._one_step)]
+
+    def _one_step(self, data: Data, order: Order, batch_size: int) -> tuple[int, Sums]:
+        """Returns how many rows it took, and their sums."""
+        rows = order[:batch_size]
+        return len(rows), self.apply(*self.gradient(data, rows, 0), len(rows))
 
     def apply(self, sums: Sums, gradient: np.ndarray, rows: int) -> Sums:
         """Finish a step whose gradient is known. A batch that weighs nothing is skipped."""
@@ -121,6 +167,8 @@ class Engine(ABC):
             raise DivergenceError
         if not sums.weight:
             return Sums()
+        if (rates := self.model.coming_rates(1)) is not None:
+            self.model.settings.lr = rates[0]
         return Sums(sums.mean * rows, rows, self.update(gradient, sums.weight) * rows)
 
     def forget_plans(self) -> None:  # noqa: B027

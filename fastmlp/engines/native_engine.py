@@ -1,5 +1,6 @@
 """The engine over native kernels: it finds a plan for each call, and runs it in short slices."""
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base.buffers import units
 from ..base.errors import DivergenceError, OutOfRange
 from ..base.machine import default_threads
 from ..data.arrays import NATIVE_DTYPES
@@ -19,12 +21,14 @@ from .engine import Engine, Gradients, Order, Sums, selection
 from .kernels.catalogue import Backend, Kernel
 from .kernels.records import INVALID, KERNEL_TYPE, Shuffle, array_address
 from .plan.cost import choose_split
+from .plan.jacobians import goes_forward
 from .plan.plan import Plan
 from .plan.shelves import Shelf, Shelves, bucket
 from .plan.task import Goal, Split, Task
 from .team import free_team
 
 MANY_STEPS = 16
+FEW_ROWS = 1024
 # More rows in one block would leave the caches, and computing them again is then as quick.
 MOST_KEPT_ROWS = 4096
 
@@ -47,16 +51,16 @@ def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
 
 
 @functools.lru_cache(maxsize=4096)
-def _dense_prediction(rows: int, dtype: np.dtype, layer: int | None, raw: bool) -> Task:
-    return Task("predict", bucket(rows), dtype, raw=raw, layer=layer)
-
-
-@functools.lru_cache(maxsize=4096)
 def _kept_pass(
     goal: Goal, rows: int, inputs: np.dtype, targets: np.dtype, raw: bool, dropout: bool
 ) -> Task:
     options = {"dropout": dropout, "raw": raw, "upstream": True, "kept": True}
     return Task(goal, bucket(rows), inputs, targets=targets, **options)
+
+
+def _whole_steps(rows: int, runs: int, rows_per_call: int) -> Iterator[range]:
+    size = max(1, rows_per_call // runs) * runs
+    return (range(start, min(start + size, rows)) for start in range(0, rows, size))
 
 
 class NativeEngine(Engine):
@@ -103,6 +107,8 @@ class NativeEngine(Engine):
         job.inputs = array_address(inputs)
         if plan.task.targets is not None:
             job.targets = array_address(data.targets)
+        if data.extras is not None:
+            job.extras = array_address(data.extras)
         if plan.task.weighted:
             job.weights = array_address(data.weights)
         if plan.task.factored:
@@ -163,7 +169,7 @@ class NativeEngine(Engine):
                 sums = sums.plus(self._run(plan, piece, part, len(part)))
                 if gradient is not None:
                     gradient += plan.gradient
-                elif task.learns:
+                elif task.learns and not task.jacobian:
                     gradient = plan.gradient if len(part) == len(order) else plan.gradient.copy()
             shelf.append(plan)
         return sums, gradient
@@ -175,7 +181,15 @@ class NativeEngine(Engine):
         outputs = np.empty((rows, self.layers[-1 if layer is None else layer + 1]), self.dtype)
         if type(inputs) is np.ndarray and step is None and inputs.dtype in NATIVE_DTYPES:
             # A short cut for repeated small calls, where each Python operation counts.
-            plan, shelf = self._take(_dense_prediction(rows, inputs.dtype, layer, raw))
+            key, known = (rows, inputs.dtype, layer, raw), self._shelves.predicting
+            try:
+                shelf = known[key]
+                plan = shelf.pop()
+            except LookupError:
+                task = Task("predict", bucket(rows), inputs.dtype, raw=raw, layer=layer)
+                plan, shelf = self._take(task)
+                if rows <= FEW_ROWS:
+                    known[key] = shelf
             if rows <= plan.rows_per_call:
                 job = plan.job
                 job.inputs, job.outputs = array_address(inputs), array_address(outputs)
@@ -224,6 +238,46 @@ class NativeEngine(Engine):
         kept = _KeptPass(self, task, inputs, step)
         return kept.forward(), kept.backward
 
+    def jacobian(self, inputs: np.ndarray, by_parameters: bool) -> np.ndarray:
+        architecture, rows = self.model.architecture, len(inputs)
+        width = architecture.parameter_count if by_parameters else self.layers[0]
+        flat = np.empty((rows, self.layers[-1] * width), self.dtype)
+        goal: Goal = "parameter_jacobian" if by_parameters else "input_jacobian"
+        self._one_pass(goal, Data(inputs), range(rows), flat)
+        if not by_parameters and goes_forward(architecture):
+            return flat.reshape(rows, width, -1).transpose(0, 2, 1)
+        return flat.reshape(rows, -1, width)
+
+    def rollout(self, loop: np.ndarray, residual: bool) -> None:
+        """One job, whose batches are the steps: its outputs are its own inputs, one step on."""
+        runs, rows = loop.shape[1], loop.reshape(-1, self.layers[0])
+        plan, shelf = self._take(
+            Task("predict", bucket(runs), rows.dtype, loop=True, residual=residual)
+        )
+        following = rows[runs:]
+        plan.job.outputs = array_address(following)
+        with contextlib.suppress(OutOfRange):
+            for part in _whole_steps(len(following), runs, plan.rows_per_call):
+                self._run(plan, Data(rows), part, runs)
+        shelf.append(plan)
+
+    def rollout_gradient(self, loop: np.ndarray, slopes: np.ndarray, residual: bool) -> np.ndarray:
+        """One batch, whose blocks are the steps. The arrays are read from their ends."""
+        runs = loop.shape[1]
+        inputs = loop[:-1].reshape(-1, self.layers[0])[::-1]
+        targets = slopes.reshape(-1, self.layers[-1])[::-1]
+        options: dict[str, Any] = {"upstream": True, "loop": True, "residual": residual}
+        task = Task("backward", bucket(runs), inputs.dtype, targets=targets.dtype, **options)
+        plan, shelf = self._take(task)
+        earlier = targets[runs:]
+        plan.job.outputs, plan.job.block = array_address(earlier), runs
+        total = np.zeros_like(plan.gradient)
+        for part in _whole_steps(len(inputs), runs, plan.rows_per_call):
+            self._run(plan, Data(inputs, targets), part, len(part))
+            total += plan.gradient
+        shelf.append(plan)
+        return total
+
     def update(self, gradient: np.ndarray, weight: float) -> float:
         plan, shelf = self._take(Task("update", 1, self.dtype))
         shelf.append(plan)  # only the holder of the model's lock uses it
@@ -231,41 +285,38 @@ class NativeEngine(Engine):
         plan.job.given_weight = weight
         return self._run(plan, Data(gradient), range(1), 1).penalty
 
-    def train(self, data: Data, order: Order, batch_size: int) -> Sums:
-        batch_size = min(batch_size, len(order))
-        total = Sums()
-        if not self._is_direct(data):
-            if batch_size > self._convertible_rows:
-                return super().train(data, order, batch_size)
-            for _, piece, piece_order in self._converted(data, order, batch_size):
-                total = total.plus(self.train(piece, piece_order, batch_size))
-            return total
+    def _pieces(
+        self, data: Data, order: Order, batch_size: int
+    ) -> Iterator[tuple[Data, Order, Callable[..., tuple[int, Sums]]]]:
+        if batch_size > self._convertible_rows and not self._is_direct(data):
+            yield data, order, self._one_step
+            return
+        for _, piece, rows in self._converted(data, order, batch_size):
+            # A fit keeps its batch size, but single steps come in any size.
+            capacity = batch_size if len(rows) > batch_size else bucket(batch_size)
+            many_steps = len(rows) >= MANY_STEPS * batch_size
+            task = _task("train", capacity, piece, dropout=True, many_steps=many_steps)
+            yield piece, rows, functools.partial(self._some_steps, task)
 
-        many_steps = len(order) >= MANY_STEPS * batch_size
-        rows = (
-            batch_size if len(order) > batch_size else bucket(batch_size)
-        )  # steps come in any size
-        task = _task("train", rows, data, dropout=True, many_steps=many_steps)
-        while len(order) > 0:
-            done, sums = self.model.lock.alone(self._train_briefly, task, data, order, batch_size)
-            total, order = total.plus(sums), order[done:]
-        return total
-
-    def _train_briefly(
+    def _some_steps(
         self, task: Task, data: Data, order: Order, batch_size: int
     ) -> tuple[int, Sums]:
-        """As many whole steps as one call should take. Returns their rows and their sums.
+        """As many as one native call should take. Returns their rows and their sums.
 
         It finds its plan anew, since another thread may have changed the model since the last.
         """
         plan, shelf = self._take(task)
         shelf.append(plan)  # only the holder of the model's lock uses it
         steps = min(plan.rows_per_call // batch_size, plan.steps_per_call)
-        if steps > 0:
-            order = order[: steps * batch_size]
-            return len(order), self._run(plan, data, order, batch_size)
-        order = order[:batch_size]
-        return len(order), self._step(data, order)  # which takes several calls
+        if steps == 0:  # even one takes several calls
+            return self._one_step(data, order, batch_size)
+        order = order[: steps * batch_size]
+        rates = self.model.coming_rates(units(len(order), batch_size))
+        plan.job.rates = None
+        if rates is not None:
+            plan.job.rates = array_address(rates)
+            self.model.settings.lr = rates[-1]  # for `History`
+        return len(order), self._run(plan, data, order, batch_size)
 
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
         order, bits = np.empty(count + 1, np.int64), domain_bits(count)

@@ -66,13 +66,20 @@ class NumpyEngine(Engine):
             return inputs.matrix.multiply(scaling.scale.astype(self.dtype)).tocsr()
         return inputs.matrix
 
+    def _weights(self, layer: int) -> np.ndarray:
+        """With any input gains folded in."""
+        weights, gains = self.model.weights[layer], self.model.layout.gains
+        if layer == 0 and gains:
+            return gains.view(self.model.planes[0])[:, None] * weights
+        return weights
+
     def _forward(
         self, inputs: Any, masks: tuple[int, int] | None, slopes: list[Any] | None = None
     ) -> list[Any]:
         """Each layer's input, then the last sums. `masks` is dropout's (step, first row)."""
         model, m, values = self.model, self.m, [self._load_inputs(inputs)]
         for layer, activation in enumerate(self.architecture.activations):
-            x = values[-1] @ model.weights[layer]
+            x = values[-1] @ self._weights(layer)
             x += model.biases[layer]
             y = np.asarray(activation.value(x, m), self.dtype)
             slope = None if slopes is None else activation.require_slope()(x, y, m)
@@ -82,7 +89,7 @@ class NumpyEngine(Engine):
             values.append(y)
             if slopes is not None:
                 slopes.append(slope)
-        return [*values, values[-1] @ model.weights[-1] + model.biases[-1]]
+        return [*values, values[-1] @ self._weights(len(values) - 1) + model.biases[-1]]
 
     def _dropout_mask(
         self, layer: int, shape: tuple[int, ...], step: int, first_row: int, rate: Any
@@ -96,6 +103,8 @@ class NumpyEngine(Engine):
     def _loss(self, data: Data, z: Any) -> tuple[Sums, np.ndarray]:
         """The sums, and the summed loss's gradient at z."""
         architecture, m, width = self.architecture, self.m, z.shape[1]
+        if data.extras is not None:
+            m = NumpyMath(self.dtype, width, self._load(data.extras, None))
         targets = self._load(
             data.targets, self.model.target_scaling, target_range(architecture, data.labelled)
         )
@@ -130,6 +139,10 @@ class NumpyEngine(Engine):
             if layer:
                 delta = delta @ self.model.weights[layer].T
                 delta *= slopes[layer - 1]
+        if gains := self.model.layout.gains:  # so far, the first is that of the folded weights
+            first = self._weight_gradients[0]
+            gains.view(self._gradient)[...] = np.einsum("ij,ij->i", first, self.model.weights[0])
+            first *= gains.view(self.model.planes[0])[:, None]
         return delta
 
     def _windows(self, rows: int, sparse: bool) -> Iterator[slice]:
@@ -191,8 +204,36 @@ class NumpyEngine(Engine):
             delta = self._backward(values, slopes, delta.astype(self.dtype, copy=False))
             if data.sparse or not by_inputs:
                 return self._gradient, None
-            delta, scaling = delta @ model.weights[0].T, model.input_scaling
+            delta, scaling = delta @ self._weights(0).T, model.input_scaling
             return self._gradient, scaling.derivative(delta, self.dtype) if scaling else delta
+
+    def jacobian(self, inputs: np.ndarray, by_parameters: bool) -> np.ndarray:
+        """All outputs go back together: the deltas are (rows, outputs, units)."""
+        model, outputs = self.model, self.architecture.layers[-1]
+        slopes: list[Any] = []
+        with self._arithmetic():
+            values = self._forward(inputs, None, slopes)
+            scale = model.output_scaling.scale if model.output_scaling else np.ones(outputs)
+            seeds = np.diag(scale).astype(self.dtype)[:, None] + np.zeros_like(values[-1])
+            at_sums: Any = [
+                pull_back(self.architecture.output, values[-1], s, self.m) for s in seeds
+            ]
+            deltas = [np.stack(at_sums, axis=1)]
+            for layer in reversed(range(1, len(model.weights))):
+                slope = np.broadcast_to(slopes[layer - 1], values[layer].shape)
+                deltas.insert(0, deltas[0] @ model.weights[layer].T * slope[:, None])
+            if not by_parameters:
+                at_inputs, scaling = deltas[0] @ self._weights(0).T, model.input_scaling
+                return scaling.derivative(at_inputs, self.dtype) if scaling else at_inputs
+            at_gains = []
+            if gains := model.layout.gains:
+                at_gains = [deltas[0] @ model.weights[0].T * values[0][:, None]]
+                values[0] = values[0] * gains.view(model.planes[0])
+            at_weights = [
+                np.einsum("ri,roj->roij", x, delta).reshape(len(inputs), outputs, -1)
+                for x, delta in zip(values, deltas, strict=False)
+            ]
+            return np.concatenate([*at_weights, *deltas, *at_gains], axis=2, dtype=self.dtype)
 
     @property
     def _spans(self) -> Iterator[tuple[Parameter, slice]]:

@@ -62,6 +62,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         standardize: bool = False,
         backend: str = "auto",
         threads: int | None = None,
+        weight_decay: float = 0.01,
         class_weight: Any = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -93,6 +94,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self.standardize = standardize
         self.backend = backend
         self.threads = threads
+        self.weight_decay = weight_decay
         self.class_weight = class_weight
 
     def __sklearn_tags__(self) -> Any:

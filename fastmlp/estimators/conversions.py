@@ -26,6 +26,10 @@ def unfitted_twin(counterpart: Any, parameters: dict[str, Any], network: Network
     twin = counterpart()
     shared = {name: parameters[name] for name in twin.get_params()}
     shared["activation"] = names.pop() if names else "identity"
+    if shared["solver"] == "adamw":
+        shared["solver"] = "adam"
+    if shared["learning_rate"] == "cosine":
+        shared["learning_rate"] = "constant"
     poisson = network.blueprint.output == "exp"
     if "loss" in shared:
         shared["loss"] = "poisson" if poisson else "squared_error"

@@ -11,6 +11,9 @@ from ..engines.backends import BACKENDS
 from ..formulas.activations import ACTIVATIONS, Activation
 
 SHARED_CONSTRAINTS = {
+    "solver": [StrOptions({"lbfgs", "sgd", "adam", "adamw"})],
+    "learning_rate": [StrOptions({"constant", "invscaling", "adaptive", "cosine"})],
+    "weight_decay": [Interval(Real, 0, None, closed="left")],
     "activation": [StrOptions(set(ACTIVATIONS)), Activation, list, tuple],
     "dropout": [Interval(Real, 0, 1, closed="left"), list, tuple],
     "monitor": [StrOptions({"score", "loss"})],
@@ -48,6 +51,7 @@ class Options:
     epsilon: float
     n_iter_no_change: float
     max_fun: int
+    weight_decay: float
 
     @classmethod
     def of(cls, estimator: Any) -> "Options":
@@ -55,7 +59,9 @@ class Options:
 
     @property
     def schedule(self) -> str:
-        return self.learning_rate if self.solver == "sgd" else "constant"
+        """scikit-learn's own schedules apply only under sgd."""
+        applies = self.solver == "sgd" or self.learning_rate == "cosine"
+        return self.learning_rate if applies else "constant"
 
     @property
     def rate_settings(self) -> tuple[str, float, float]:

@@ -117,6 +117,8 @@ class Preparer(Predictor):
             raise ValueError(f"hidden_layer_sizes must be > 0, got {list(self._hidden_sizes())}.")
         if call.incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
+        if call.incremental and self.learning_rate == "cosine":
+            raise ValueError("learning_rate='cosine' ends at max_iter, so it needs fit")
         if self.solver == "lbfgs" and np.any(self.dropout):
             raise ValueError("lbfgs needs the same loss at each call, so it cannot use dropout")
         if call.validation is not None and (not self.early_stopping or self.solver == "lbfgs"):

@@ -58,6 +58,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         standardize: bool = False,
         backend: str = "auto",
         threads: int | None = None,
+        weight_decay: float = 0.01,
         quantile: float = 0.5,
     ) -> None:
         self.loss = loss
@@ -90,6 +91,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         self.standardize = standardize
         self.backend = backend
         self.threads = threads
+        self.weight_decay = weight_decay
         self.quantile = quantile
 
     def _learn_targets(self, y: Any, call: Call, first: bool) -> None:

@@ -16,6 +16,7 @@ from ..data.dataset import Data
 from ..engines.engine import Sums
 from ..model.model import Snapshot
 from ..model.optimizers import Optimizer
+from ..model.schedules import CosineDecay
 from ..training.feeds import Piece
 from ..training.loop import train
 from .carryover import Carryover
@@ -44,6 +45,8 @@ class SklearnOptimizer(Optimizer):
             name = "adam"
             values |= {"beta1": options.beta_1, "beta2": options.beta_2}
             values |= {"eps": options.epsilon, "eps_uncorrected": 1}
+            if options.solver == "adamw":
+                values["decoupled_decay"] = options.weight_decay
         return cls(rate, name, values)
 
     @property
@@ -127,6 +130,9 @@ class Epochs:
         options = self.options
         if options.schedule == "invscaling":
             return options.learning_rate_init / (self.record.t_ + 1) ** options.power_t
+        if options.schedule == "cosine":
+            curve = CosineDecay(options.max_iter)
+            return float(curve.at(options.learning_rate_init, self.record.n_iter_))
         return options.learning_rate_init
 
     def _set_rate(self, rate: float) -> None:
@@ -238,7 +244,7 @@ class Epochs:
 
     def _adjust_rate_or_stop(self) -> None:
         options, carryover = self.options, self.carryover
-        if options.schedule == "invscaling":
+        if options.schedule in ("invscaling", "cosine"):
             self._set_rate(self._scheduled_rate())
         if carryover.stalls <= options.n_iter_no_change:
             return

@@ -128,4 +128,15 @@ def _(x: Lanes, y: Lanes, m: Math) -> Lanes:
     return m.where(x < 0, small, 1) / (small + 1)
 
 
+@activation
+def sine(x: Lanes, m: Math) -> Lanes:
+    """sin(x)."""
+    return m.sin(x)
+
+
+@sine.derivative
+def _(x: Lanes, y: Lanes, m: Math) -> Lanes:
+    return m.cos(x)
+
+
 ACTIVATIONS = {each.name: each for each in list(globals().values()) if isinstance(each, Activation)}

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .lanes import Kind, Lanes, Operand, Tape
+from ..base.checks import integer_in
+from .lanes import Kind, Lanes, Operand, Step, Tape
 
 
 class Format(NamedTuple):
@@ -15,6 +16,8 @@ class Format(NamedTuple):
     expm1_series: Sequence[float]  # Chebyshev fit of (expm1(r) - r) / r² for |r| <= ln(2) / 2
     erfc_series: Sequence[float]  # of erfc(x) exp(x²) / t in 2t - 1, with t = 3 / (3 + x)
     log_terms: int
+    sine_terms: int
+    pi_parts: Sequence[float]  # all but the last are so short that their multiples are exact
 
 
 # fmt: off
@@ -26,7 +29,8 @@ FORMATS = {
         (0.35800230749850936, 0.294464931064376, 0.19674238116561066, 0.10348691440526865,
          0.03984783573623439, 0.008953249759596497, -0.0004284724072710176,
          -0.0010291127928900214, -0.0001353290220214698, 9.529131011550708e-05),
-        5,
+        5, 7,
+        (3.140625, 0.0009675025939941406, 1.5099067240953445e-07, 5.126688303189038e-12),
     ),
     64: Format(
         52, 1023,
@@ -42,14 +46,26 @@ FORMATS = {
          -1.342235623905395e-07, 7.781268353141113e-08, 1.3397296311787316e-08,
          -1.634210590555776e-08, 8.324409222917514e-10, 2.1530107199808984e-09,
          -5.465161826892898e-10),
-        10,
+        10, 11,
+        (3.141592651605606, 1.9841871583270443e-09, 1.03403659577805e-18, 5.807711947958721e-28),
     ),
 }
+# A minimax fit of tanh(x) / x up to |x| = 10, as a quotient of two polynomials in x².
+TANH_ABOVE = (1, 0.13382689654827118, 0.0034974601585417986, 2.0635858163586818e-05,
+              1.33843354177543e-08)
+TANH_BELOW = (1, 0.46716010570526123, 0.025884371250867844, 0.0003288521256763488,
+              7.790268909957376e-07)
 # fmt: on
 
 # ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 LN2_HIGH = 355 / 512
 LN2_LOW = -2.1219444005469057e-4
+
+
+def extra_index(step: Step) -> int | None:
+    """Which column this step of a tape reads, if it is an `m.extra`."""
+    name = str(step.literal)
+    return int(name.removeprefix("extra")) if name.startswith("extra") else None
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -105,6 +121,10 @@ class Math:
     def column(self) -> Lanes:
         """In a loss: which output this is, from 0."""
         return self.tape.input("column")
+
+    def extra(self, index: int) -> Lanes:
+        """In a loss with `extra_targets`: that one of the row's further target columns, from 0."""
+        return self.tape.input(f"extra{integer_in('index', index, 0)}")
 
     def swap_halves(self, outputs: Lanes) -> Lanes:
         """In a loss: for each output, its partner in the other half of the row."""
@@ -173,8 +193,34 @@ class Math:
         return _twice_artanh(x / (x + 2), self.format.log_terms * 8 // 5)
 
     def tanh(self, x: Lanes) -> Lanes:
+        if self.format is FORMATS[32]:  # so few digits are cheaper from one quotient
+            x = self.minimum(self.maximum(x, -10), 10)
+            square = x * x
+            quotient = x * _polynomial(square, TANH_ABOVE) / _polynomial(square, TANH_BELOW)
+            return self.minimum(self.maximum(quotient, -1), 1)
         grown = self.expm1(self.minimum(x + x, 40))  # past 40 the quotient rounds to 1
         return grown / (grown + 2)
+
+    def _sine(self, x: Lanes, half_turns: float) -> Lanes:
+        """sin(x + π half_turns), as ±sin(r) for x = (n - half_turns) π + r and |r| <= π / 2."""
+        fraction_bits, bias = self.format[:2]
+        rounder = 1.5 * 2.0**fraction_bits  # adding it rounds to an integer, in the low bits
+        rounded = x * (1 / math.pi) + half_turns + rounder
+        multiple, r = rounded - rounder - half_turns, x
+        for part in self.format.pi_parts:
+            r = r - multiple * part
+        r = self.minimum(self.maximum(r, -1.58), 1.58)  # which keeps a huge x's result within ±1
+        series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, self.format.sine_terms)]
+        sine = r + r * (r * r) * _polynomial(r * r, series)
+        sign_bit = fraction_bits + (2 * bias + 1).bit_length()
+        return self.from_bits(self.to_bits(sine) ^ self.to_bits(rounded) << sign_bit)
+
+    def sin(self, x: Lanes) -> Lanes:
+        """This and `cos` are accurate up to |x| = 10⁴ in float32, and 10⁷ in float64."""
+        return self._sine(x, 0.0)
+
+    def cos(self, x: Lanes) -> Lanes:
+        return self._sine(x, 0.5)
 
     def logistic(self, x: Lanes) -> Lanes:
         return 1 / (1 + self.exp(-x))

@@ -33,13 +33,16 @@ def check_gradient(
     """
     random = np.random.default_rng(0)
     x = np.atleast_2d(np.asarray(2 * random.standard_normal(SHAPE) if x is None else x, "f8"))
-    m: Any = NumpyMath(x.dtype, x.shape[1])
+    width, extras = x.shape[1], None
     if isinstance(formula, Loss):
-        targets = (
-            random.dirichlet(np.ones(x.shape[1]), len(x))
-            if targets is None
-            else np.asarray(targets)
-        )
+        count = max(term.formula.extra_targets for term in formula.terms)
+        if targets is None:
+            shares = random.dirichlet(np.ones(width), len(x))
+            targets = np.hstack([shares, random.uniform(0.1, 1, (len(x), count))])
+        targets = np.asarray(targets)
+        if count > 0:
+            targets, extras = targets[:, :-count], targets[:, -count:]
+    m: Any = NumpyMath(x.dtype, width, extras)
 
     def evaluate(x: Any) -> tuple[Any, Any]:
         """Each element's value and slope."""

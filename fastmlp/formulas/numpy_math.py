@@ -10,9 +10,10 @@ from .functions import Math
 class NumpyMath(Math):
     """Uses NumPy's own function wherever there is one."""
 
-    def __init__(self, dtype: np.dtype, width: int = 1) -> None:
+    def __init__(self, dtype: np.dtype, width: int = 1, extras: Any = None) -> None:
         super().__init__(8 * dtype.itemsize)
         self.dtype, self._width = dtype, width
+        self._extras = extras  # (rows, extra targets)
 
     sqrt = staticmethod(np.sqrt)  # type: ignore[assignment]
     exp = staticmethod(np.exp)  # type: ignore[assignment]
@@ -20,6 +21,8 @@ class NumpyMath(Math):
     log = staticmethod(np.log)  # type: ignore[assignment]
     log1p = log1p_unit = staticmethod(np.log1p)  # type: ignore[assignment]
     tanh = staticmethod(np.tanh)  # type: ignore[assignment]
+    sin = staticmethod(np.sin)  # type: ignore[assignment]
+    cos = staticmethod(np.cos)  # type: ignore[assignment]
     maximum = staticmethod(np.maximum)  # type: ignore[assignment]
     minimum = staticmethod(np.minimum)  # type: ignore[assignment]
     sign = staticmethod(np.sign)  # type: ignore[assignment]
@@ -47,6 +50,9 @@ class NumpyMath(Math):
     @property
     def column(self) -> Any:
         return np.arange(self._width, dtype=self.dtype)[None]
+
+    def extra(self, index: int) -> Any:
+        return self._extras[:, index, None]
 
     def swap_halves(self, outputs: Any) -> Any:
         return np.roll(outputs, self._width // 2, axis=1)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, SupportsIndex, overload
 
+from ..base.checks import integer_in
 from .formula import Formula, Function
 
 MAX_PARAMETERS = 3
@@ -26,6 +27,7 @@ class LossFormula(Formula):
     target_range: Range = ANY_REAL
     standardizable: bool = False  # it keeps its meaning when targets are shifted and scaled
     limits: Mapping[str, Range] = field(default_factory=dict)  # of the parameters
+    extra_targets: int = 0  # columns at the end of y, which it reads with `m.extra`
 
     @property
     def traits(self) -> dict[str, Any]:
@@ -149,4 +151,5 @@ def loss(function: Function | None = None, /, **traits: Any) -> Any:
     formula = LossFormula(function, **traits)
     if formula.reduction not in ("mean", "sum"):
         raise ValueError(f"reduction must be 'mean' or 'sum', not {formula.reduction!r}")
+    integer_in("extra_targets", formula.extra_targets, 0)
     return formula.plain_loss

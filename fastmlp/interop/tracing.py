@@ -21,6 +21,12 @@ class LibraryMath(Math):
     def tanh(self, x: Lanes) -> Lanes:
         return self._primitive("tanh", x)
 
+    def sin(self, x: Lanes) -> Lanes:
+        return self._primitive("sin", x)
+
+    def cos(self, x: Lanes) -> Lanes:
+        return self._primitive("cos", x)
+
     def logistic(self, x: Lanes) -> Lanes:
         return self._primitive("logistic", x)
 

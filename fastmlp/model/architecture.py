@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -13,10 +14,11 @@ from ..base.checks import integer_in, look_up, real_in
 from ..formulas import bodies
 from ..formulas.activations import ACTIVATIONS, Activation, identity
 from ..formulas.formula import Formula
+from ..formulas.functions import extra_index
 from ..formulas.lanes import REDUCTIONS
 from ..formulas.losses import LOSSES
 from ..formulas.numpy_math import NumpyMath
-from ..formulas.objective import Loss, Range
+from ..formulas.objective import Loss, LossFormula, Range
 from ..formulas.outputs import OUTPUTS, mean_variance, softmax
 
 Checked = TypeVar("Checked")
@@ -84,6 +86,37 @@ def _output(given: Any, loss: Loss) -> Formula:
     return next(iter(chosen), identity)
 
 
+def _rate_factors(given: Any, layers: int, input_gains: bool) -> dict[str, float]:
+    """By each parameter's name, where not 1. A name such as "bias.0" overrides its kind, "bias"."""
+    names = [f"{kind}.{layer}" for kind in ("weight", "bias") for layer in range(layers)]
+    if not isinstance(given, Mapping):
+        listed = list(given) if isinstance(given, Iterable) else []
+        if len(listed) != layers:
+            raise ValueError(
+                f"rate_factors must be a dict, or list one factor for each of the {layers} "
+                f"weight matrices, not {given!r}"
+            )
+        given = dict(zip(names, listed + listed, strict=True))
+    kinds = ["weight", "bias"]
+    if input_gains:
+        names.append("gain")
+    if unknown := [name for name in given if name not in kinds + names]:
+        raise ValueError(f"rate_factors names {unknown}, but may name only {kinds + names}")
+    checked = {name: real_in(f"rate_factors[{name!r}]", each) for name, each in given.items()}
+    factors = {name: checked.get(name, checked.get(name.split(".")[0], 1.0)) for name in names}
+    return {name: factor for name, factor in factors.items() if factor != 1}
+
+
+def _check_own_loss(formula: LossFormula) -> None:
+    for step in bodies.loss_term(formula).trace(32).steps:  # raises on `if` and the like
+        index = extra_index(step)
+        if index is not None and index >= formula.extra_targets:
+            raise ValueError(
+                f"{formula.name} reads m.extra({index}), "
+                f"so it needs @loss(extra_targets={index + 1}) or more"
+            )
+
+
 @dataclass(frozen=True)
 class Architecture:
     layers: tuple[int, ...]
@@ -92,10 +125,20 @@ class Architecture:
     loss: Loss
     output: Formula
     dtype: np.dtype
+    input_gains: bool = False
+    rate_factors: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @classmethod
     def parse(
-        cls, layers: Any, activation: Any, dropout: Any, loss: Any, output: Any, dtype: Any
+        cls,
+        layers: Any,
+        activation: Any,
+        dropout: Any,
+        loss: Any,
+        output: Any,
+        dtype: Any,
+        input_gains: Any = False,
+        rate_factors: Any = None,
     ) -> Architecture:
         widths = parse_layers(layers)
         hidden = len(widths) - 2
@@ -104,7 +147,7 @@ class Architecture:
         loss = loss if isinstance(loss, Loss) else look_up("loss", loss, LOSSES)
         for formula, _, _ in loss.terms:
             if not formula.builtin:
-                bodies.loss_term(formula).trace(32)  # raises on `if` and the like
+                _check_own_loss(formula)
         output = _output(output, loss)
         if output is softmax and widths[-1] == 1:
             raise ValueError(
@@ -115,7 +158,9 @@ class Architecture:
             raise ValueError(f"k means and k variances need 2k outputs, not {widths[-1]}")
         if dtype not in ("float32", "float64", np.float32, np.float64, float):
             raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-        return cls(widths, functions, rates, loss, output, np.dtype(dtype))
+        gains = bool(input_gains)
+        factors = {} if rate_factors is None else _rate_factors(rate_factors, hidden + 1, gains)
+        return cls(widths, functions, rates, loss, output, np.dtype(dtype), gains, factors)
 
     def with_dropout(self, dropout: Any) -> Architecture:
         return replace(self, dropout=_dropout(dropout, len(self.activations)))
@@ -127,11 +172,17 @@ class Architecture:
 
     @property
     def parameter_count(self) -> int:
-        return sum((fan_in + 1) * fan_out for fan_in, fan_out in self.shapes)
+        gains = self.layers[0] if self.input_gains else 0
+        return sum((fan_in + 1) * fan_out for fan_in, fan_out in self.shapes) + gains
 
     @property
     def target_width(self) -> int:
         return self.layers[-1] // 2 if self.output is mean_variance else self.layers[-1]
+
+    @cached_property
+    def extra_targets(self) -> int:
+        """How many more columns y has, for the loss to read with `m.extra`."""
+        return max(term.formula.extra_targets for term in self.loss.terms)
 
     @property
     def target_range(self) -> Range:

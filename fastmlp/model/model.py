@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,9 +34,13 @@ class Model:
         self.planes = self._new_planes()  # (PLANES, layout.size)
         self.weights = self.layout.weights(self.planes[0])
         self.biases = self.layout.biases(self.planes[0])
+        if gains := self.layout.gains:
+            gains.view(self.planes[0])[...] = 1
         self.dropout_key = 0
         self.rule = "descent"
         self.settings = Settings(beta1_power=1, beta2_power=1)
+        # From the numbers of steps to their rates, if the rate moves at every step.
+        self.step_schedule: Callable[[np.ndarray], np.ndarray] | None = None
         self.input_scaling: Affine | None = None
         self.target_scaling: Affine | None = None
 
@@ -79,6 +83,12 @@ class Model:
         for name, value in zip(CLOCK, values, strict=True):
             setattr(self.settings, name, value)
 
+    def coming_rates(self, count: int) -> np.ndarray | None:
+        """float64: those of the next steps, unless `settings.lr` holds for all."""
+        if self.step_schedule is None:
+            return None
+        return self.step_schedule(self.settings.steps + np.arange(count))
+
     def snapshot(self, reuse: Snapshot | None = None) -> Snapshot:
         """A copy of the parameters and the optimizer's state, in the memory of `reuse` if given."""
         return self.lock.alone(self._snapshot, reuse)
@@ -104,10 +114,16 @@ class Model:
         self.live_planes[1:] = 0
         self.settings.beta1_power = self.settings.beta2_power = 1
 
+    def layer_copies(self, dtype: Any = None) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The weights, with any input gains folded into the first, and the biases."""
+        weights = [np.array(matrix, dtype) for matrix in self.weights]
+        if gains := self.layout.gains:
+            weights[0] *= gains.view(self.planes[0])[:, None]
+        return weights, [np.array(bias, dtype) for bias in self.biases]
+
     def folded(self, outputs: bool = True) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """float64 weights and biases that include the input scaling, and an identity output's."""
-        weights = [matrix.astype("f8") for matrix in self.weights]
-        biases = [bias.astype("f8") for bias in self.biases]
+        weights, biases = self.layer_copies(np.float64)
         if self.input_scaling:
             weights[0] *= self.input_scaling.scale[:, None]
             biases[0] -= self.input_scaling.shift @ weights[0]

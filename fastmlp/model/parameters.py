@@ -1,5 +1,7 @@
 """The table of a network's parameters, and where each lies in a flat buffer."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from ..base.buffers import LINE_BYTES, round_up, row_stride
 from .architecture import Architecture
 
 PLANES = 3  # flat buffers in a model: the parameters, and up to two moments
+SMALL_SIZE = 1 << 13  # up to which one indexed copy is quicker than a copy for each array
 
 
 class Parameter(NamedTuple):
@@ -36,12 +39,15 @@ class Parameter(NamedTuple):
         return slice(self.offset, self.offset + self.rows * self.stride)
 
     def view(self, flat: np.ndarray) -> np.ndarray:
-        matrix = flat[self.span].reshape(self.rows, self.stride)[:, : self.columns]
-        return matrix if len(self.shape) == 2 else matrix[0]
+        _, shape, offset, stride = self[:4]
+        if len(shape) == 1:
+            return flat[offset : offset + shape[0]]
+        rows, columns = shape
+        return flat[offset : offset + rows * stride].reshape(rows, stride)[:, :columns]
 
 
 class Layout:
-    """The parameters by name, in the order of the flat buffer: all weights, then all biases.
+    """The parameters by name, in the order of the flat buffer: weights, biases, any gains.
 
     Padding is zero and stays zero. It is to cache lines, so it is the same on every CPU.
     """
@@ -51,14 +57,21 @@ class Layout:
         self.layer_count = len(architecture.shapes)
         self.parameters: dict[str, Parameter] = {}
         self.size = 0
+        self._count = architecture.parameter_count
+        self._rate_factors = architecture.rate_factors
         for layer, shape in enumerate(architecture.shapes):
             self._add(f"weight.{layer}", shape, penalized=True)
         for layer, (_, fan_out) in enumerate(architecture.shapes):
             self._add(f"bias.{layer}", (fan_out,), penalized=False)
+        if architecture.input_gains:
+            self._add("gain", architecture.layers[:1], penalized=False)
 
     def _add(self, name: str, shape: tuple[int, ...], penalized: bool) -> None:
         stride = row_stride(shape[-1], self.itemsize)
-        self.parameters[name] = Parameter(name, shape, self.size, stride, penalized=penalized)
+        factor = self._rate_factors.get(name, 1.0)
+        self.parameters[name] = Parameter(
+            name, shape, self.size, stride, factor, penalized=penalized
+        )
         # The transpose reads whole squares, so a matrix's rows are padded too.
         rows = round_up(shape[0], LINE_BYTES // self.itemsize) if len(shape) == 2 else 1
         self.size += rows * stride
@@ -66,6 +79,10 @@ class Layout:
     def require_memory(self) -> None:
         """For the planes, and the copy of them that `fit` falls back on."""
         machine.require_memory(2 * PLANES * self.size * self.itemsize, "training this network")
+
+    @property
+    def gains(self) -> Parameter | None:
+        return self.parameters.get("gain")
 
     def weight(self, layer: int) -> Parameter:
         return self.parameters[f"weight.{layer}"]
@@ -82,12 +99,31 @@ class Layout:
     def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return {name: parameter.view(flat) for name, parameter in self.parameters.items()}
 
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Where each packed element lies in a flat buffer."""
+        return np.concatenate(list(self.views(np.arange(self.size)).values()), axis=None)
+
     def pack(self, flat: np.ndarray) -> np.ndarray:
         """A copy without padding."""
-        return np.concatenate(list(self.views(flat).values()), axis=None)
+        if self.size <= SMALL_SIZE:
+            return flat[self._places]
+        packed = np.empty(self._count, flat.dtype)
+        for padded, plain in self._pairs(flat, packed):
+            plain[...] = padded
+        return packed
 
     def unpack(self, packed: np.ndarray, flat: np.ndarray) -> None:
+        if self.size <= SMALL_SIZE:
+            flat[self._places] = packed
+            return
+        for padded, plain in self._pairs(flat, packed):
+            padded[...] = plain
+
+    def _pairs(self, flat: np.ndarray, packed: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each parameter's view of both."""
         start = 0
-        for array in self.views(flat).values():
-            array[...] = packed[start : start + array.size].reshape(array.shape)
-            start += array.size
+        for parameter in self.parameters.values():
+            padded = parameter.view(flat)
+            yield padded, packed[start : start + padded.size].reshape(padded.shape)
+            start += padded.size

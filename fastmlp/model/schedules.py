@@ -6,7 +6,9 @@ The public classes name `fastmlp` as their module, so that pickles outlive a mov
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..base.checks import integer_in, real_in
 
@@ -32,8 +34,19 @@ class Schedule:
         return progress
 
 
+class Curve(Schedule):
+    """A schedule that depends only on a count, which may be one of epochs or of steps."""
+
+    def at(self, base: float, count: Any) -> Any:
+        """The rate after this count, or after each in an array."""
+        raise NotImplementedError
+
+    def rate(self, base: float, progress: Progress) -> float:
+        return float(self.at(base, progress.epochs))
+
+
 @dataclass(frozen=True)
-class StepDecay(Schedule):
+class StepDecay(Curve):
     """Multiplies the rate by `gamma` once in `every` epochs."""
 
     __module__ = "fastmlp"
@@ -45,12 +58,12 @@ class StepDecay(Schedule):
         integer_in("every", self.every)
         real_in("gamma", self.gamma)
 
-    def rate(self, base: float, progress: Progress) -> float:
-        return base * self.gamma ** (progress.epochs // self.every)
+    def at(self, base: float, count: Any) -> Any:
+        return base * self.gamma ** (count // self.every)
 
 
 @dataclass(frozen=True)
-class ExponentialDecay(Schedule):
+class ExponentialDecay(Curve):
     """Multiplies the rate by `gamma` after each epoch."""
 
     __module__ = "fastmlp"
@@ -60,12 +73,12 @@ class ExponentialDecay(Schedule):
     def __post_init__(self) -> None:
         real_in("gamma", self.gamma)
 
-    def rate(self, base: float, progress: Progress) -> float:
-        return base * self.gamma**progress.epochs
+    def at(self, base: float, count: Any) -> Any:
+        return base * self.gamma**count
 
 
 @dataclass(frozen=True)
-class CosineDecay(Schedule):
+class CosineDecay(Curve):
     """Rises in a line for `warmup` epochs, then falls on a half cosine to `min_lr` at `epochs`."""
 
     __module__ = "fastmlp"
@@ -78,11 +91,30 @@ class CosineDecay(Schedule):
         integer_in("epochs", self.epochs, integer_in("warmup", self.warmup, 0) + 1)
         real_in("min_lr", self.min_lr)
 
-    def rate(self, base: float, progress: Progress) -> float:
-        if progress.epochs < self.warmup:
-            return base * (progress.epochs + 1) / (self.warmup + 1)
-        share = min(1, (progress.epochs - self.warmup) / (self.epochs - self.warmup))
-        return self.min_lr + (base - self.min_lr) * (1 + math.cos(math.pi * share)) / 2
+    def at(self, base: float, count: Any) -> Any:
+        rising = base * (count + 1) / (self.warmup + 1)
+        share = np.minimum(1, (count - self.warmup) / (self.epochs - self.warmup))
+        falling = self.min_lr + (base - self.min_lr) * (1 + np.cos(math.pi * share)) / 2
+        return np.where(count < self.warmup, rising, falling)
+
+
+@dataclass(frozen=True)
+class EveryStep(Schedule):
+    """Makes a schedule count steps in place of epochs, so that the rate moves at each step.
+
+    Example: `EveryStep(CosineDecay(10_000, warmup=400))`.
+    """
+
+    __module__ = "fastmlp"
+
+    schedule: Curve
+
+    def __post_init__(self) -> None:
+        if type(self.schedule) not in (StepDecay, ExponentialDecay, CosineDecay):
+            raise ValueError(
+                "EveryStep takes a StepDecay, an ExponentialDecay or a CosineDecay, "
+                f"not {self.schedule!r}"
+            )
 
 
 @dataclass(frozen=True)
@@ -118,7 +150,10 @@ class ReduceOnPlateau(Schedule):
 
 
 AnySchedule = Schedule | Callable[[int], float] | None
-SCHEDULES = {kind.__name__: kind for kind in Schedule.__subclasses__()}
+SCHEDULES = {
+    kind.__name__: kind
+    for kind in (StepDecay, ExponentialDecay, CosineDecay, EveryStep, ReduceOnPlateau)
+}
 
 
 def is_function(schedule: object) -> bool:
@@ -126,9 +161,14 @@ def is_function(schedule: object) -> bool:
     return callable(schedule) and not isinstance(schedule, (Schedule, type))
 
 
-def learning_rate(schedule: AnySchedule, base: float, progress: Progress) -> float:
+def learning_rate(
+    schedule: AnySchedule, base: float, progress: Progress, steps: float = 0
+) -> float:
+    """The next one, after this progress and so many steps."""
     if schedule is None:
         return base
+    if isinstance(schedule, EveryStep):
+        return float(schedule.schedule.at(base, steps))
     if isinstance(schedule, Schedule):
         return schedule.rate(base, progress)
     return real_in(f"schedule({progress.epochs})", schedule(progress.epochs))

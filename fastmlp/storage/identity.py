@@ -81,7 +81,7 @@ def has_weights_of(learner: Learner, saved: State) -> bool:
 def is_loaded_from(learner: Learner, saved: State) -> bool:
     header, arrays = state.view(learner)
     del header["columns"], header["target_columns"]  # this fit may have added names
-    return all(value == saved.header[name] for name, value in header.items()) and all(
+    return all(value == saved.header.get(name) for name, value in header.items()) and all(
         np.array_equal(array, saved.arrays.get(name, ())) for name, array in arrays.items()
     )
 

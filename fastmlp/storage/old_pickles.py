@@ -147,7 +147,7 @@ class _Fitted:
 
 def upgraded_estimator(old: dict[str, Any]) -> dict[str, Any]:
     """An estimator's attributes, as the first format of estimators/pickling.py has them."""
-    state = dict(old)
+    state: dict[str, Any] = {"weight_decay": 0.01} | old
     fitted = state.pop("_fitted", None)
     carryover: dict[str, Any] = {"stalls": state.pop("_stalls", 0)}
     if (binarizer := state.pop("_label_binarizer", None)) is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..model.schedules import AnySchedule, Progress, is_function, learning_rate
-from ..training.fit import LOOK_AHEAD_EPOCHS
+from ..training.epochs import LOOK_AHEAD_EPOCHS
 from ..training.learner import Learner
 
 Rates = list[tuple[int, float]]  # (epoch, rate)

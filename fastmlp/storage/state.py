@@ -143,6 +143,8 @@ def architecture_of(state: State, find_own: Callable[[str], Any]) -> Architectur
         loss=functools.reduce(operator.add, terms),
         output=output,
         dtype=header["dtype"],
+        input_gains=header.get("input_gains", False),
+        rate_factors=header.get("rate_factors"),
     )
     for i, shape in enumerate(architecture.shapes):  # before memory is spent on the header's word
         _checked(state, f"weight.{i}", shape, architecture.dtype)
@@ -151,6 +153,8 @@ def architecture_of(state: State, find_own: Callable[[str], Any]) -> Architectur
 
 def _settings(described: dict[str, Any], known: Mapping[str, Any]) -> Any:
     fields = dict(described)
+    if "schedule" in fields:  # within an `EveryStep`
+        fields["schedule"] = _settings(fields["schedule"], known)
     return look_up("kind", fields.pop("kind"), known)(**fields)
 
 

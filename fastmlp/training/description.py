@@ -12,7 +12,7 @@ from ..formulas import bodies
 from ..formulas.formula import Formula
 from ..formulas.objective import LossFormula
 from ..model.optimizers import OPTIMIZERS
-from ..model.schedules import SCHEDULES
+from ..model.schedules import SCHEDULES, EveryStep
 from .learner import Learner
 
 CUSTOM = "custom:"
@@ -36,6 +36,8 @@ def _describe_settings(settings: Any, known: Mapping[str, type]) -> Any:
         return None
     if type(settings) not in known.values():
         return CUSTOM
+    if isinstance(settings, EveryStep):
+        return {"kind": "EveryStep", "schedule": _describe_settings(settings.schedule, known)}
     return {"kind": type(settings).__name__, **dataclasses.asdict(settings)}
 
 
@@ -45,7 +47,7 @@ def describe(learner: Learner) -> dict[str, Any]:
         "optimizer": _describe_settings(recipe.optimizer, OPTIMIZERS),
         "schedule": _describe_settings(recipe.schedule, SCHEDULES),
     }
-    described = {
+    described: dict[str, Any] = {
         "layers": architecture.layers,
         "activations": [formula_name(each) for each in architecture.activations],
         "dropout": architecture.dropout,
@@ -57,13 +59,18 @@ def describe(learner: Learner) -> dict[str, Any]:
         "dtype": architecture.dtype.name,
         "recipe": vars(recipe) | settings,
     }
+    if architecture.input_gains:
+        described["input_gains"] = True
+    if architecture.rate_factors:
+        described["rate_factors"] = architecture.rate_factors
     return plain(described)
 
 
 def by_argument(header: Mapping[str, Any]) -> dict[str, Any]:
     """What `describe` gave, flat, so that a difference can be named as the user would name it."""
     names = "layers", "activations", "dropout", "loss", "output", "dtype"
-    arguments = {name: header[name] for name in names} | header["recipe"]
+    optional = "input_gains", "rate_factors"
+    arguments = {name: header.get(name) for name in names + optional} | header["recipe"]
     del arguments["seed_drawn"]
     return arguments
 

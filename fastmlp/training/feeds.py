@@ -80,7 +80,7 @@ def for_shuffling(data: Data, processes: int = 1) -> Data:
 
     inputs = by_rows(data.inputs)
     targets = by_rows(data.targets)
-    return Data(inputs, targets, data.weights, data.labelled, factors=data.factors)
+    return Data(inputs, targets, data.weights, data.labelled, data.factors, data.extras)
 
 
 class ArrayFeed:

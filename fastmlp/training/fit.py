@@ -11,8 +11,9 @@ from ..base.checks import integer_in, real_in
 from ..base.errors import OutOfRange
 from ..engines.engine import Sums
 from ..model.model import Snapshot
-from ..model.schedules import Progress, learning_rate
+from ..model.schedules import Progress
 from .cluster import Cluster
+from .epochs import epoch_numbers
 from .feeds import ArrayFeed
 from .history import History
 from .learner import Learner
@@ -22,8 +23,6 @@ from .ranks import agreed_columns, join_ranks
 from .scaling import measure_scaling
 from .signals import handlers_between_steps
 from .sources import SourceReader, Sources
-
-LOOK_AHEAD_EPOCHS = 10_000  # the furthest that a schedule is asked in advance
 
 
 @dataclass(kw_only=True)
@@ -181,10 +180,13 @@ class Fit:
             scalings = measure_scaling(learner.architecture, sources.training, self.cluster)
             if learner.needs_scaling:  # another fit may have had its turn meanwhile
                 learner.set_scaling(*scalings)
+        history = self.run.history
         train(
             learner.engine,
             sources.training,
-            self._epochs(),
+            ()
+            if history.stopped_early
+            else epoch_numbers(learner, len(history), self.options.epochs),
             self.options.batch_size,
             self._after_epoch,
             data=sources.data,
@@ -198,35 +200,6 @@ class Fit:
             learner.model.restore(self.run.best.snapshot)
         if self.saver is not None:
             self.saver.record_end(self.run)
-
-    def _epochs(self) -> Iterator[int]:
-        """The number of each epoch that is left, once the model has its rate."""
-        learner, history = self.learner, self.run.history
-        if history.stopped_early:
-            return
-        for done in range(len(history), self.options.epochs):
-            learner.ask_schedule()
-            if done == 0:
-                self._require_a_rate()
-            yield learner.progress.epochs
-
-    def _require_a_rate(self) -> None:
-        learner, recipe = self.learner, self.learner.recipe
-        rounded = learner.architecture.dtype.type
-        if rounded(min(learner.model.settings.lr, 1)) > 0:
-            return
-        for ahead in range(1, min(self.options.epochs, LOOK_AHEAD_EPOCHS)):
-            later = learner.progress.after(ahead)
-            rate = learner.model.turn.aside(
-                learning_rate, recipe.schedule, recipe.optimizer.lr, later
-            )
-            if rounded(min(rate, 1)) > 0:
-                return
-        raise ValueError(
-            "the learning rate would be 0 throughout this fit, with "
-            f"lr={recipe.optimizer.lr:g} and schedule={recipe.schedule!r} after "
-            f"{learner.progress.epochs} epochs: assign another optimizer or schedule, or None"
-        )
 
     def _validate(self) -> None:
         if self.held is not None:

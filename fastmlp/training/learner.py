@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,16 +14,20 @@ from ..base.errors import OutOfRange
 from ..data.columns import Columns
 from ..data.dataset import Data, read_inputs, windows
 from ..engines.backends import make_engine
-from ..formulas.activations import Activation, identity
+from ..formulas.activations import Activation, identity, sine
 from ..formulas.numpy_math import NumpyMath
 from ..formulas.updates import SETTINGS
 from ..model.affine import Affine
 from ..model.architecture import Architecture
 from ..model.model import Model
 from ..model.optimizers import Optimizer
-from ..model.schedules import AnySchedule, Progress, Schedule, is_function, learning_rate
+from ..model.schedules import AnySchedule, EveryStep, Progress, Schedule, is_function, learning_rate
 
 MAX_THREADS = 1024
+# As in SIREN (Sitzmann et al., 2020): a first layer of sines starts at high frequencies, and the
+# layer after the last sines starts small.
+SINE_FREQUENCIES = 60  # shared among the inputs
+AFTER_SINES = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +101,9 @@ class Learner:
         self.recipe = recipe
         model.rule = optimizer.rule
         model.dropout_key = dropout_key
+        model.step_schedule = None
+        if isinstance(recipe.schedule, EveryStep):
+            model.step_schedule = functools.partial(recipe.schedule.schedule.at, optimizer.lr)
         for name in SETTINGS:
             setattr(model.settings, name, given.get(name, 0))
         if planned_for != (optimizer.rule, clip_norm, dropout_key):
@@ -110,7 +118,10 @@ class Learner:
         self.progress = progress
         self.rate_is_due = is_function(schedule)
         if not self.rate_is_due:
-            self.model.settings.lr = learning_rate(schedule, self.recipe.optimizer.lr, progress)
+            settings = self.model.settings
+            settings.lr = learning_rate(
+                schedule, self.recipe.optimizer.lr, progress, settings.steps
+            )
 
     def finish_epoch(self, watched_loss: float) -> None:
         self.model.lock.alone(self._finish_epoch, watched_loss)
@@ -184,6 +195,10 @@ class Learner:
         functions = (*self.architecture.activations, identity)
         for layer, weights in enumerate(self.model.weights):
             bound = math.sqrt(3 / (len(weights) * _mean_square(functions[layer])))
+            if layer == 0 and functions[0] is sine:
+                bound = max(bound, SINE_FREQUENCIES / len(weights))
+            elif layer == len(functions) - 1 and functions[layer - 1] is sine:
+                bound /= AFTER_SINES
             for rows in windows(*weights.shape):
                 yield layer, rows, random.uniform(-bound, bound, weights[rows].shape)
 
@@ -191,6 +206,9 @@ class Learner:
         """Uniform, with the variance that keeps each layer's mean square at 1: He's, for relu."""
         for layer, rows, values in self.drawn_weights():
             self.model.weights[layer][rows] = values
+        if self.architecture.activations[:1] == (sine,):  # all phases, or the layer would be odd
+            phases = self.model.biases[0]
+            phases[...] = np.linspace(-math.pi, math.pi, len(phases), endpoint=False)
 
     def forward(
         self, X: Any, layer: int | None = None, raw: bool = False, step: int | None = None

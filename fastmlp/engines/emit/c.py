@@ -31,7 +31,7 @@ def struct(record: Any) -> str:
     return "\n".join([*lines, f"}} {record.__name__};"])
 
 
-def _literal(number: Any, dtype: np.dtype) -> str:
+def literal(number: Any, dtype: np.dtype) -> str:
     if dtype.kind == "b":
         return "true" if number else "false"
     if dtype.kind != "f":
@@ -85,7 +85,7 @@ class CRenderer(Renderer):
 
     def constant(self, numbers: list[Any], dtype: np.dtype) -> Line:
         type_ = c_type(dtype, len(numbers))
-        texts = [_literal(number, dtype) for number in numbers]
+        texts = [literal(number, dtype) for number in numbers]
         if len(texts) == 1:
             text = texts[0]
         elif len(set(texts)) == 1:

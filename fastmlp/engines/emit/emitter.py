@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -116,8 +117,21 @@ class Emitter:
 
     def replay(self, tape: Tape, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Emit a formula that has no reductions, and return its results."""
-        values = self.replay_until(tape, inputs, {})
-        return {name: values[position] for name, position in tape.results.items()}
+        return self.replay_abreast(tape, [inputs])[0]
+
+    def replay_abreast(
+        self, tape: Tape, all_inputs: Sequence[Mapping[str, Value]]
+    ) -> list[dict[str, Value]]:
+        """`replay` for several vectors, step by step.
+
+        A formula is a long chain in which each step waits for the last. The CPU looks only so far
+        ahead for other work, so it overlaps chains well only if their steps alternate.
+        """
+        chains: list[list[Value]] = [[] for _ in all_inputs]
+        for step in tape.steps:
+            for values, inputs in zip(chains, all_inputs, strict=True):
+                values.append(self._step(step, [values[i] for i in step.operands], inputs))
+        return [{name: values[at] for name, at in tape.results.items()} for values in chains]
 
     def replay_until(
         self, tape: Tape, inputs: Mapping[str, Value], reduced: Mapping[int, Value]
@@ -132,6 +146,21 @@ class Emitter:
             else:
                 break
         return values
+
+    def reductions(
+        self, tape: Tape, columns: Value, inputs_at: Callable[[Value], Mapping[str, Value]]
+    ) -> dict[int, Value]:
+        """A formula's sums and maxima, by place. Each takes a pass over the columns."""
+        reduced: dict[int, Value] = {}
+        for step, position in tape.steps.items():
+            if step.operation in REDUCTIONS:
+                adds = step.operation == "sum"
+                total = Variable(self.vector(0 if adds else -math.inf), f"row_{step.operation}")
+                for column in self.range(0, columns):
+                    x = self.replay_until(tape, inputs_at(column), reduced)[step.operands[0]]
+                    total.value = total.value + x if adds else self.maximum(x, total.value)
+                reduced[position] = total.value
+        return reduced
 
     def _step(self, step: Step, operands: list[Value], inputs: Mapping[str, Value]) -> Value:
         dtype = self.bits_dtype if step.kind == "bits" else self.dtype

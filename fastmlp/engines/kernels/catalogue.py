@@ -24,6 +24,8 @@ SOURCE_TYPES = "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"  # tha
 _FAMILIES = {
     "products": ("product", "dots", "batch_dots", "column_sums"),
     "sparse": ("sparse_product", "catch_up", "note_step"),
+    "derivatives": ("feed_back", "outer"),
+    "gains": ("apply_gains", "split_gradient"),
     "moves": ("gather", "scatter", "transpose", "pair_columns", "pair_rows"),
     "elementwise": ("activate", "head", "update", "advance", "shuffle"),
     "stages": ("run_stage",),
@@ -96,6 +98,8 @@ class Kernel(NamedTuple):
             options["tape"] = self.body.trace(8 * self.dtype.itemsize)
         if self.family == "product":
             options["heights"] = target.tile_heights(options["vectors"])
+        if self.family == "activate":
+            options["heights"] = target.activation_heights
         k = Emitter(out, self.dtype, lanes)
         result = self.function(k, *arguments, **options)
         return k.constant(0) if result is None else result
@@ -117,12 +121,14 @@ def builtin_kernels(target: Target) -> Iterator[Kernel]:
     for dtype in (FLOAT32, FLOAT64):
         of = functools.partial(Kernel.of, dtype=dtype)
         yield from (of("column_sums"), of("note_step"), of("transpose"))
+        yield from (of("apply_gains"), of("split_gradient"), of("outer"))
         yield of("batch_dots", height=target.dot_tile_height)
         yield from (of("product", vectors=vectors, bf16=False) for vectors in widths)
         for power in range(target.lanes(dtype.itemsize).bit_length()):
             yield of("dots", outputs=2**power)
         for flag in (False, True):
             yield from (of("sparse_product", gradient=flag), of("scatter", scaled=flag))
+            yield of("feed_back", scaled=flag)
             yield from (of("gather", scaled=flag, source=source) for source in SOURCE_TYPES)
     if target.bf16:
         of = functools.partial(Kernel.of, dtype=FLOAT32)

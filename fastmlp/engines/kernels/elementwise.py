@@ -1,20 +1,29 @@
 """Kernels that loop a formula over a buffer. Contracts: records.py."""
 
-import math
+import functools
 from typing import Any
 
 from ...formulas import updates
-from ...formulas.lanes import REDUCTIONS, Tape
+from ...formulas.functions import extra_index
+from ...formulas.lanes import Tape
 from ...formulas.objective import MAX_PARAMETERS
 from ...formulas.shuffle import KEYS
 from ...model.settings import Settings
 from ..emit.emitter import Emitter
 from ..emit.values import Pointer, Value, Variable
+from .moves import array_data
 from .records import Activate, Head, Job, Shuffle, Update, Worker
 
 
 def activate(
-    k: Emitter, address: Value, worker: Value, first: Value, rows: Value, *, tape: Tape
+    k: Emitter,
+    address: Value,
+    worker: Value,
+    first: Value,
+    rows: Value,
+    *,
+    tape: Tape,
+    heights: tuple[int, ...],
 ) -> None:
     """values = f(values), (rows, columns), with the slopes and dropout if the formula has them."""
     op, state = k.read(Activate, address), k.read(Worker, worker)
@@ -26,23 +35,30 @@ def activate(
 
     present = k.minimum(op.columns, state.rows_left - op.first_row)
     columns = k.where(op.turned != 0, present, op.columns)
-    for row in k.range(first, first + rows):
+
+    def places_at(row: Value, column: Value) -> dict[str, Pointer]:
+        offset = row * op.stride + column
+        return {"y": k.pointer(op.values) + offset, "slope": k.pointer(op.slopes) + offset}
+
+    def inputs_at(row: Value, column: Value) -> dict[str, Value]:
+        return {
+            "x": places_at(row, column)["y"].load(k.lanes),
+            # A dropout mask is a hash of these, so it does not depend on who computes it.
+            "key": bits(op.key),
+            "step": bits(step),
+            "row": bits(state.batch_row + op.first_row + row),
+            "unit": bits(op.first_column + column) + lane_numbers,
+            "rate": k.vector(op.rate),
+        }
+
+    for top, height in k.row_groups(rows, heights):
+        group = [first + top + r for r in range(height)]
         for column in k.range(0, columns, k.lanes):
-            places = {
-                "y": k.pointer(op.values) + row * op.stride + column,
-                "slope": k.pointer(op.slopes) + row * op.stride + column,
-            }
-            inputs = {
-                "x": places["y"].load(k.lanes),
-                # A dropout mask is a hash of these, so it does not depend on who computes it.
-                "key": bits(op.key),
-                "step": bits(step),
-                "row": bits(state.batch_row + op.first_row + row),
-                "unit": bits(op.first_column + column) + lane_numbers,
-                "rate": k.vector(op.rate),
-            }
-            for name, result in k.replay(tape, inputs).items():
-                places[name].store(result)
+            all_results = k.replay_abreast(tape, [inputs_at(row, column) for row in group])
+            for row, results in zip(group, all_results, strict=True):
+                places = places_at(row, column)
+                for name, result in results.items():
+                    places[name].store(result)
 
 
 def head(
@@ -56,7 +72,8 @@ def head(
     op, lanes, zero = k.read(Head, address), k.lanes, k.vector(0)
     loss_total, weight_total = Variable(zero, "loss_total"), Variable(zero, "weight_total")
     for row in k.range(0, rows, lanes):
-        reduced = _reductions(k, op, tape, row)
+        inputs_at = functools.partial(_head_inputs, k, op, tape, row)
+        reduced = k.reductions(tape, op.columns, inputs_at)
         weight, row_factor = (_given_or_one(k, each, row) for each in (op.weights, op.factors))
         # The last vector's spare lanes hold anything, even NaN. They get no weight.
         present = k.vector(range(lanes)) < k.vector(rows - row)
@@ -64,7 +81,7 @@ def head(
         factor = weight * row_factor * k.vector(op.factor)
         row_loss = Variable(zero, "row_loss")
         for column in k.range(0, op.columns):
-            values = k.replay_until(tape, _head_inputs(k, op, row, column), reduced)
+            values = k.replay_until(tape, inputs_at(column), reduced)
             place = k.pointer(op.results) + column * op.stride + row
             old = k.where(op.accumulate != 0, place.load(lanes), 0)
             result = values[tape.results["result"]] * factor + old
@@ -88,7 +105,7 @@ def _given_or_one(k: Emitter, buffer: Value, row: Value) -> Value:
     return given.value
 
 
-def _head_inputs(k: Emitter, op: Any, row: Value, column: Value) -> dict[str, Value]:
+def _head_inputs(k: Emitter, op: Any, tape: Tape, row: Value, column: Value) -> dict[str, Value]:
     """All that a formula may ask of one output, for a vector of rows."""
 
     def load(buffer: Value, index: Value) -> Value:
@@ -101,28 +118,22 @@ def _head_inputs(k: Emitter, op: Any, row: Value, column: Value) -> dict[str, Va
     given = load(op.targets, k.where(labelled, 0, wrap(column, op.target_columns)))
     one_hot = k.where(given == k.vector(column), k.vector(1), 0)
     parameters = [f"parameter{i}" for i in range(MAX_PARAMETERS)]
-    return {name: k.vector(getattr(op, name)) for name in parameters} | {
-        "outputs": load(op.outputs, column),
-        "swapped": load(op.outputs, wrap(column + (op.columns >> 1), op.columns)),
-        "targets": k.where(labelled, one_hot, given),
-        "column": k.vector(column),
-        "width": k.vector(op.columns),
+    extras = {
+        step.literal: load(op.extras, k.constant(index))
+        for step in tape.steps
+        if (index := extra_index(step)) is not None
     }
-
-
-def _reductions(k: Emitter, op: Any, tape: Tape, row: Value) -> dict[int, Value]:
-    """The formula's sums and maxima over these rows' outputs, by their places on the tape."""
-    reduced: dict[int, Value] = {}
-    for step, position in tape.steps.items():
-        if step.operation in REDUCTIONS:
-            adds = step.operation == "sum"
-            total = Variable(k.vector(0 if adds else -math.inf), f"row_{step.operation}")
-            for column in k.range(0, op.columns):
-                values = k.replay_until(tape, _head_inputs(k, op, row, column), reduced)
-                x = values[step.operands[0]]
-                total.value = total.value + x if adds else k.maximum(x, total.value)
-            reduced[position] = total.value
-    return reduced
+    return (
+        {name: k.vector(getattr(op, name)) for name in parameters}
+        | extras
+        | {
+            "outputs": load(op.outputs, column),
+            "swapped": load(op.outputs, wrap(column + (op.columns >> 1), op.columns)),
+            "targets": k.where(labelled, one_hot, given),
+            "column": k.vector(column),
+            "width": k.vector(op.columns),
+        }
+    )
 
 
 def update(
@@ -169,7 +180,13 @@ def advance(
 ) -> None:
     """In float64 scalars: move this worker's clock on, and derive the step's scalars."""
     state = k.read(Worker, worker)
-    settings = k.read(Settings, k.view(Job, state.job).settings)
+    job = k.view(Job, state.job)
+    settings = k.read(Settings, job.settings)
+    lr = Variable(settings.lr, "lr")
+    with k.when(job.rates != 0):
+        taken = (state.steps - settings.steps).to("i8")  # the model's count moves after the job
+        lr.value = (array_data(k, job.rates, "f8") + taken).load()
+    settings.lr = lr.value
     inputs = vars(state) | {name: getattr(settings, name) for name in updates.SETTINGS}
     for name, value in k.replay(tape, inputs).items():
         k.field(Worker, worker, name).store(value)

@@ -20,16 +20,18 @@ def row_at(k: Emitter, job: Any, position: Value) -> Value:
     return row.value
 
 
-def _moved_array(k: Emitter, op: Any, dtype: Any) -> tuple[Pointer, Value, Value]:
-    """Its first column to move, and the bytes between rows and between columns."""
-    array = k.read(Array, k.pointer(op.array, "i8").load())
+def array_rows(
+    k: Emitter, field: Value, first_column: Value, dtype: Any
+) -> tuple[Pointer, Value, Value]:
+    """Of the Array in this field of a job: that column, and the bytes between rows and columns."""
+    array = k.read(Array, k.pointer(field, "i8").load())
     strides = k.pointer(array.strides, "i8")
     row_bytes, column_bytes = strides.load(), (strides + (array.dimensions.to("i8") - 1)).load()
-    start = k.pointer(array.data, dtype).skip(op.first_column * column_bytes)
+    start = k.pointer(array.data, dtype).skip(first_column * column_bytes)
     return start, row_bytes, column_bytes
 
 
-def _widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[int], None]) -> None:
+def widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[int], None]) -> None:
     """Run `emit(lanes)` with the widest vector that fits in a row, or else element by element."""
     choices = sorted({1, min(k.lanes, 4), k.lanes})
     chosen = k.constant(1)
@@ -40,13 +42,13 @@ def _widest_fit(k: Emitter, columns: Value, contiguous: Value, emit: Callable[[i
             emit(lanes)
 
 
-def _vectors(k: Emitter, columns: Value, lanes: int) -> Iterator[Value]:
+def row_vectors(k: Emitter, columns: Value, lanes: int) -> Iterator[Value]:
     """Where a row's vectors start. The last overlaps the one before, so none leaves the row."""
     for column in k.range(0, columns, lanes):
         yield k.minimum(column, columns - lanes)
 
 
-def _converted(k: Emitter, op: Any, x: Value, column: Value, scaled: bool) -> Value:
+def converted(k: Emitter, op: Any, x: Value, column: Value, scaled: bool) -> Value:
     if scaled:
         shift, scale = ((k.pointer(p, "f8") + column).load(x.lanes) for p in (op.shift, op.scale))
         x = (x.to("f8") - shift) * scale
@@ -69,7 +71,7 @@ def gather(
     """
     op, state = k.read(Move, address), k.read(Worker, worker)
     job = k.read(Job, state.job)
-    data, row_bytes, column_bytes = _moved_array(k, op, source)
+    data, row_bytes, column_bytes = array_rows(k, op.array, op.first_column, source)
 
     def copy_rows(lanes: int) -> None:
         low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
@@ -79,16 +81,16 @@ def gather(
             later = k.minimum(position + op.lookahead, job.end - 1)
             now, soon = (data.skip(row_at(k, job, at) * row_bytes) for at in (position, later))
             target = k.pointer(op.buffer) + row * op.stride
-            for column in _vectors(k, op.columns, lanes):
+            for column in row_vectors(k, op.columns, lanes):
                 offset = column * (column_bytes if lanes == 1 else data.dtype.itemsize)
                 soon.skip(offset).prefetch()
-                x = _converted(k, op, now.skip(offset).load(lanes), column, scaled)
+                x = converted(k, op, now.skip(offset).load(lanes), column, scaled)
                 valid.value &= (x >= low) & (x <= high)
                 (target + column).store(x)
         with k.when((~valid.value).any()):
             k.view(Worker, worker).invalid = 1
 
-    _widest_fit(k, op.columns, column_bytes == data.dtype.itemsize, copy_rows)
+    widest_fit(k, op.columns, column_bytes == data.dtype.itemsize, copy_rows)
 
 
 def scatter(
@@ -97,17 +99,17 @@ def scatter(
     """Copy a block's rows of a buffer, scaled, into the array that goes back to the user."""
     op = k.read(Move, address)
     first = k.view(Worker, worker).position + op.first_row
-    data, row_bytes, _ = _moved_array(k, op, k.dtype)
+    data, row_bytes, _ = array_rows(k, op.array, op.first_column, k.dtype)
 
     def copy_rows(lanes: int) -> None:
         for row in k.range(0, rows):
             source = k.pointer(op.buffer) + row * op.stride
             target = data.skip((first + row) * row_bytes)
-            for column in _vectors(k, op.columns, lanes):
+            for column in row_vectors(k, op.columns, lanes):
                 x = (source + column).load(lanes)
-                (target + column).store(_converted(k, op, x, column, scaled))
+                (target + column).store(converted(k, op, x, column, scaled))
 
-    _widest_fit(k, op.columns, op.columns > 0, copy_rows)
+    widest_fit(k, op.columns, op.columns > 0, copy_rows)
 
 
 def _zip_lanes(x: Value, y: Value, half: int) -> Value:

@@ -103,12 +103,13 @@ class Job(Record):
     `inputs` to `offsets` are Arrays. Each of the `groups` takes a share of a batch through the
     network, `block` rows at a time. Dropout numbers a batch's rows from `row_offset` and steps
     from `step_offset`. `given_weight` stands in for the tally when the gradient is given.
+    `rates`, if not null, is an Array of the learning rate of each step that the job takes.
     `status` and the fields from `loss` on are the results.
     """
 
     _fields_ = [
-        *_fields(Address, "inputs targets weights factors outputs order indices offsets"),
-        *_fields(Address, "workers team settings run_stage"),
+        *_fields(Address, "inputs targets extras weights factors outputs order indices offsets"),
+        *_fields(Address, "workers team settings run_stage rates"),
         *_fields(Integer, "threads groups block begin end batch row_offset step_offset status"),
         *_fields(Real, "given_weight loss weight penalty"),
     ]
@@ -173,14 +174,15 @@ class SparseProduct(Record):
     """With x the block's CSR rows: dense += x table, or table += xᵀ dense for the gradient.
 
     Both cover the features [first_feature, last_feature). `scale`, if not null, holds a float64
-    factor for each feature. The gradient sets a byte in `marks` for each row that it adds to.
+    factor for each feature, and `gains` another of the kernel's type. The gradient sets
+    a byte in `marks` for each row that it adds to.
     If `touched` is not null, it also lists them there as int32, after their count. It then clears
     the listed rows in a step's first block, and forgets them unless `keep_marks`.
     """
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "dense table scale marks touched"),
+        *_fields(Address, "dense table scale gains marks touched"),
         *_fields(
             Integer, "dense_stride table_stride columns first_feature last_feature keep_marks"
         ),
@@ -206,6 +208,20 @@ class CatchUp(Record):
         *_fields(Address, "weights moments gradient zeros marks steps_done past"),
         *_fields(Integer, "stride plane columns first_feature last_feature"),
         *_fields(Real, "rate_factor decays penalized"),
+    ]
+
+
+class Gains(Record):
+    """`source` and `target` are (rows, columns), with one stride; see gains.py.
+
+    To apply the gains, they are the inputs before and after. To split a gradient, they are the
+    first layer's weights and their gradient, with one gain for each row.
+    """
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "source target gains gain_gradient"),
+        *_fields(Integer, "stride columns"),
     ]
 
 
@@ -238,6 +254,25 @@ class Move(Record):
     ]
 
 
+class Feedback(Record):
+    """A Move that scatters to a float64 Array, and adds to what is there if `accumulate`.
+
+    If `residual`, it also adds the same place of the Array that `addend` points to.
+    """
+
+    _fields_ = [*Move._fields_, ("addend", Address), *_fields(Integer, "residual accumulate")]
+
+
+class Outer(Record):
+    """Writes each row's valuesᵀ deltas, (height, columns), unpadded into that row of an Array."""
+
+    _fields_ = [
+        *HEADER,
+        *_fields(Address, "array values deltas"),
+        *_fields(Integer, "values_stride deltas_stride first_column height columns"),
+    ]
+
+
 class Rearrange(Record):
     """Transposes or packs `source`, in whole vectors.
 
@@ -256,12 +291,13 @@ class Head(Record):
 
     results = factor * weights * formula(outputs, targets), added to the old if `accumulate`.
     `targets` has `target_columns` columns, which repeat; 0 means one column of class indices.
+    `extras` holds the columns that a loss reads with `m.extra`.
     If `counts`, the weights (1 each where null) are added to the worker's tally.
     """
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "outputs targets weights factors results"),
+        *_fields(Address, "outputs targets extras weights factors results"),
         *_fields(Integer, "stride columns target_columns accumulate counts"),
         *_fields(Real, "factor parameter0 parameter1 parameter2"),
     ]

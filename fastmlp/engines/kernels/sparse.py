@@ -44,6 +44,8 @@ def sparse_product(
         x = Variable((values + entry).load(), "x")
         with k.when(op.scale != 0):
             x.value *= (k.pointer(op.scale, "f8") + feature).load().to(k.dtype)
+        with k.when(op.gains != 0):
+            x.value *= (k.pointer(op.gains) + feature).load()
         dense = k.pointer(op.dense) + row * op.dense_stride
         weights = k.pointer(op.table) + feature * op.table_stride
         source, target = (dense, weights) if gradient else (weights, dense)

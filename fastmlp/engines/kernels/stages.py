@@ -129,7 +129,7 @@ def _next_block(k: Emitter, job: Any, worker: Any) -> None:
         row = share_begin + worker.blocks_begin
         worker.position = worker.step_begin + row
         worker.batch_row = job.row_offset + row
-        worker.rows_left = share_end - row
+        worker.rows_left = k.minimum(share_end - row, job.block)
         worker.first_block = worker.blocks_begin == 0
         _enter(worker, BLOCK, worker.block_ops)
     with k.when(~goes_on):

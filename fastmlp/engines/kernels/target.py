@@ -34,6 +34,11 @@ class Target(NamedTuple):
         return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 2, 1)
 
     @property
+    def activation_heights(self) -> tuple[int, ...]:
+        """How many rows an activation takes abreast. Sixteen registers hold only one's values."""
+        return (4, 2, 1) if self.registers > 16 else (1,)
+
+    @property
     def dot_tile_height(self) -> int:
         """Its sums fill half of the registers."""
         return self.registers // (2 * DOT_TILE_WIDTH)

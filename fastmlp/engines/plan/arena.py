@@ -77,6 +77,12 @@ class Arena:
         array = self.array(buffers.round_up(rows, self.lanes) * stride)
         return Matrix(self.hold(array), stride, self.dtype.itemsize)
 
+    def filled(self, count: int, value: float) -> Matrix:
+        """One row of this value, which stands for every row."""
+        row = self.array(buffers.round_up(count, self.lanes))
+        row[:] = value
+        return Matrix(self.hold(row), 0, self.dtype.itemsize)
+
     def block(self, rows: int, columns: int, turned: bool) -> Matrix:
         return self.matrix(columns, rows).T if turned else self.matrix(rows, columns)
 

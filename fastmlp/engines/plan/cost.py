@@ -20,7 +20,7 @@ SPARSE_NS = 1.2  # one vector of a sparse entry's row: two reads and a write
 CROSSING_NS = 8.0  # one cache line handed to another core
 BARRIER_NS = 800.0
 OVERRUN_LINES = 1000  # of a neighbour's weights, taken by the prefetcher
-WAKE_NS = 40_000.0  # a call that does not train may find the helpers asleep
+WAKE_NS = 4_000.0  # the call to wake a helper; until it is up, the leader does its work
 THREAD_MARGIN = 1.1  # what more threads must gain, since the model is rough
 
 MAX_BLOCK_BYTES = 1 << 24
@@ -30,7 +30,7 @@ def block_rows(
     architecture: Architecture, target: Target, task: Task, share: int, members: int
 ) -> int:
     """As many rows as stay in cache, but enough to pay for each pass over the weights."""
-    if task.kept:
+    if task.kept or (task.loop and task.learns):
         return share
     itemsize = architecture.dtype.itemsize
     inputs, *others = (round_up(width, LINE_BYTES // itemsize) for width in architecture.layers)
@@ -54,6 +54,10 @@ def estimate(
     blocks = units(share, block)
     crossing = CROSSING_NS * target.vector_bytes / LINE_BYTES  # for one vector
     passes = 2 if task.learns else 1  # forward, and backward
+
+    if task.jacobian:
+        time = share * _jacobian_ns(architecture, task, lanes)
+        return Split(groups, members, block, time + WAKE_NS if threads > 1 else time)
 
     gathered = 0 if task.sparse else architecture.layers[0]
     ends = (gathered * ACTIVATE_NS + architecture.layers[-1] * LOSS_NS) / lanes
@@ -80,9 +84,24 @@ def estimate(
 
     barriers = passes * len(architecture.shapes) * blocks if members > 1 else 4
     time += barriers * BARRIER_NS * (threads - 1).bit_length()  # it grows as log2(threads)
-    if threads > 1 and task.goal != "train":
+    if threads > 1 and task.goal != "train" and not task.loop:
         time += WAKE_NS
     return Split(groups, members, block, time)
+
+
+def _allows(task: Task, groups: int, members: int) -> bool:
+    if task.loop and task.learns:  # its blocks are the steps in time, which depend on each other
+        return groups == 1
+    return members == 1 or not task.jacobian
+
+
+def _jacobian_ns(architecture: Architecture, task: Task, lanes: int) -> float:
+    """For one row: a pass for each output or input, and the writing of the result."""
+    inputs, outputs = architecture.layers[0], architecture.layers[-1]
+    weights = sum(fan_in * units(fan_out, lanes) for fan_in, fan_out in architecture.shapes)
+    if task.goal == "input_jacobian":
+        return (1 + min(inputs, outputs)) * weights * MULTIPLY_NS + outputs * ROW_NS
+    return (1 + outputs) * weights * MULTIPLY_NS + outputs * weights * CROSSING_NS
 
 
 def choose_split(architecture: Architecture, target: Target, task: Task, threads: int) -> Split:
@@ -93,9 +112,9 @@ def choose_split(architecture: Architecture, target: Target, task: Task, threads
         splits = [
             estimate(architecture, target, task, groups, count // groups)
             for groups in range(1, min(count, task.rows) + 1)
-            if count % groups == 0
+            if count % groups == 0 and _allows(task, groups, count // groups)
         ]
-        split = min(splits, key=lambda each: each.nanoseconds)
+        split = min(splits, key=lambda each: each.nanoseconds, default=best)
         if split.nanoseconds * THREAD_MARGIN < best.nanoseconds:
             best = split
     return best

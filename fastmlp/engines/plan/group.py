@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from ...model.model import Model
 from ...model.parameters import Parameter
-from ..kernels.records import SparseProduct
+from ..kernels.records import Gains, SparseProduct
 from .activating import Share, activation_ops, is_linear, is_plain_relu
 from .arena import NOWHERE, Matrix
 from .head import HeadOps
@@ -51,11 +51,12 @@ class Group:
         self.last = len(self.widths) - 2
         # Whether each layer's outputs have rows in the lanes. What members exchange never has.
         self.turned = [False] * (self.last + 1)
-        if len(members) == 1 and not members[0].bf16:
+        if len(members) == 1 and not (members[0].bf16 or task.jacobian):
             self.turned = turned_layers(model, task, self.widths, Work(self.arena.lanes, block))
         # Members that get no inputs of a narrow layer are left out of its owners.
         self.owners = [self._owners(layer) for layer in range(self.last + 1)]
         self.sums = self.arena.block(block, self.widths[-1], self.turned[-1])  # the last layer's
+        self.gained: dict[Owner, Matrix] = {}  # inputs times their gains, where there are any
         # deltas[layer] is the gradient at that layer's sums: (block, fan_out).
         self.deltas = [self._hidden_deltas(layer) for layer in range(self.last)]
 
@@ -78,7 +79,7 @@ class Group:
             return self.owners[layer + 1][0].slopes  # each delta replaces the slope that it needs
         return self.arena.matrix(len(self.rows), self.widths[layer + 1])
 
-    def _weights(self, owner: Owner, layer: int) -> Matrix:
+    def weights(self, owner: Owner, layer: int) -> Matrix:
         """The owner's rows of them."""
         weights = self.arena.place(self.model.layout.weight(layer), owner.program.weights)
         return weights.at(owner.inputs.start)
@@ -97,16 +98,39 @@ class Group:
             scaling = self.model.input_scaling
             for program, inputs, values, _ in self.owners[0]:
                 program.gather("inputs", self.task.inputs, values, self.rows, inputs, scaling)
+            if self.model.layout.gains:
+                self.gained = {owner: self._apply_gains(owner) for owner in self.owners[0]}
         for layer in range(self.last + 1):
             if len(self.members) > 1:
                 self._exchange_sums(layer)
             else:
-                [owner], [share] = self.owners[layer], self._shares(layer)
+                [owner], [share] = self.owners[layer], self.shares(layer)
                 self._sums(layer, owner, share, share.values, activates=True)
-        self._head()
+        if not self.task.jacobian:
+            self._head()
+
+    def gains(self, owner: Owner, flat: int) -> Matrix:
+        """Those of the owner's inputs, in the flat buffer at this address."""
+        assert self.model.layout.gains
+        return self.arena.place(self.model.layout.gains, flat).at(0, owner.inputs.start)
+
+    def _apply_gains(self, owner: Owner) -> Matrix:
+        """Into a new buffer, since the gradient needs the inputs as they came."""
+        gained = self.arena.matrix(len(self.rows), len(owner.inputs))
+        op = Gains(
+            self.arena.kernel("apply_gains"),
+            source=owner.values.address,
+            target=gained.address,
+            gains=self.gains(owner, owner.program.weights).address,
+            stride=gained.stride,
+            columns=len(owner.inputs),
+            **batch_rows(self.rows),
+        )
+        owner.program.block_ops.append(op)
+        return gained
 
     def _head(self) -> None:
-        shares = self._shares(self.last)
+        shares = self.shares(self.last)
         if self.task.kept:
             for share in shares:
                 HeadOps(self.model, self.task._replace(goal="predict"), share).add()
@@ -121,7 +145,7 @@ class Group:
             target = self.deltas[-1].at(share.rows.start)
             share.program.copy_turned(own, target, share.rows, self.widths[-1])
 
-    def _shares(self, layer: int) -> list[Share]:
+    def shares(self, layer: int) -> list[Share]:
         """Who finishes which of a layer's sums: the owners of the next layer's inputs.
 
         The last layer is divided by rows, since a loss needs a row's outputs together.
@@ -140,7 +164,7 @@ class Group:
 
     def _exchange_sums(self, layer: int) -> None:
         """Each owner sends a partial sum to each share's inbox, which stacks them by rows."""
-        owners, shares = self.owners[layer], self._shares(layer)
+        owners, shares = self.owners[layer], self.shares(layer)
         inboxes = [self.arena.matrix(len(owners) * len(s.rows), len(s.columns)) for s in shares]
         deliveries = list(zip(shares, inboxes, strict=True))
         for index, owner in enumerate(owners):
@@ -165,7 +189,7 @@ class Group:
     def _sums(self, layer: int, owner: Owner, share: Share, sums: Matrix, activates: bool) -> None:
         """sums = one owner's inputs × its rows of the weights, for a share's rows and columns."""
         program, rows, width = owner.program, share.rows, len(share.columns)
-        weights = self._weights(owner, layer).at(0, share.columns.start)
+        weights = self.weights(owner, layer).at(0, share.columns.start)
         start = NOWHERE
         if owner is self._bias_owner(layer):
             bias = self.arena.place(self.model.layout.bias(layer), program.weights)
@@ -181,7 +205,7 @@ class Group:
         relu = activates and is_plain_relu(self.model, self.task, layer)
         batch_product(
             program,
-            owner.values.at(rows.start),
+            self.gained.get(owner, owner.values).at(rows.start),
             weights,
             sums,
             rows,
@@ -209,6 +233,8 @@ class Group:
         )
         if scaling := self.model.input_scaling:
             op.scale = self.arena.hold(scaling.scale)
+        if self.model.layout.gains and not gradient:
+            op.gains = self.arena.place(self.model.layout.gains, owner.program.weights).address
         owner.program.block_ops.append(op)
         return op
 
@@ -224,11 +250,21 @@ class Group:
             self.barrier()
         self._parameter_gradients(0, gradient)
         if self.task.goal == "backward":
-            scaling = self.model.input_scaling
             for owner in self.owners[0]:
-                self._pass_deltas(0, owner, owner.values)
-                derivative = scaling.derivative if scaling else None
-                owner.program.scatter(owner.values, self.rows, owner.inputs, derivative)
+                self._input_gradient(owner)
+
+    def _input_gradient(self, owner: Owner) -> None:
+        scaling = self.model.input_scaling.derivative if self.model.input_scaling else None
+        self._pass_deltas(0, owner, owner.values)
+        if not self.task.loop:
+            owner.program.scatter(owner.values, self.rows, owner.inputs, scaling)
+            return
+        # The state's part joins the gradient that the block of the step before will start from.
+        state_width = self.model.architecture.target_width
+        state = range(owner.inputs.start, min(owner.inputs.stop, state_width))
+        op = owner.program.feed_back(owner.values, self.rows, state, scaling, addend="targets")
+        op.residual = self.task.residual
+        op.accumulate = True
 
     def _pass_deltas(self, layer: int, owner: Owner, target: Matrix) -> None:
         """target = (deltas × the owner's weightsᵀ) * slopes: (block, the owner's inputs)."""
@@ -236,10 +272,12 @@ class Group:
         if layer > 0 and not is_linear(self.model, self.task, layer - 1):
             relu = is_plain_relu(self.model, self.task, layer - 1)
             gate = owner.values if relu else owner.slopes
+        elif layer == 0 and self.model.layout.gains:
+            gate = self.gains(owner, owner.program.weights).repeated
         batch_product(
             owner.program,
             self._deltas_as_planned(layer),
-            self._weights(owner, layer).T,
+            self.weights(owner, layer).T,
             target,
             self.rows,
             columns=len(owner.inputs),
@@ -270,3 +308,19 @@ class Group:
         program = self._bias_owner(layer).program
         target = gradient.target(program, layout.bias(layer), range(1))
         column_sums(program, deltas, target, self.rows, width)
+
+    def split_gain_gradient(self, flat: int) -> None:
+        """Once all blocks have added to the gradient in the flat buffer at this address."""
+        for owner in self.owners[0]:
+            gradient = self.arena.place(self.model.layout.weight(0), flat).at(owner.inputs.start)
+            op = Gains(
+                self.arena.kernel("split_gradient"),
+                source=self.weights(owner, 0).address,
+                target=gradient.address,
+                gains=self.gains(owner, owner.program.weights).address,
+                gain_gradient=self.gains(owner, flat).address,
+                stride=gradient.stride,
+                rows=len(owner.inputs),
+                columns=self.widths[1],
+            )
+            owner.program.closing_ops.append(op)

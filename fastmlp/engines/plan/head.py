@@ -4,6 +4,8 @@ They work on transposed buffers, (outputs, rows), with rows in the lanes. A narr
 wastes no lanes, and sums over a row need no shuffles.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ...data.dataset import target_range
@@ -83,8 +85,7 @@ class HeadOps:
             results=results.address,
             stride=outputs.stride,
             columns=self.width,
-            accumulate=onto is not None,
-            **{"factor": 1, "target_columns": self.width} | fields,
+            **{"accumulate": onto is not None, "factor": 1, "target_columns": self.width} | fields,
             **batch_rows(self.rows),
         )
         self.program.block_ops.append(op)
@@ -98,7 +99,25 @@ class HeadOps:
         if self.output is not identity:
             results = self._predictions(self._into_lanes(self.sums, self.width)).T
         results = self.program.in_layout(results, False, self.rows, self.width)
-        self.program.scatter(results, self.rows, range(self.width), self.scaling)
+        if self.task.loop:
+            state = range(self.model.architecture.target_width)
+            op = self.program.feed_back(results, self.rows, state, self.scaling, addend="inputs")
+            op.residual = self.task.residual
+        else:
+            self.program.scatter(results, self.rows, range(self.width), self.scaling)
+
+    def gradients_of_outputs(self, deltas: Matrix) -> Iterator[int]:
+        """Yields each output in turn, once `deltas` holds its gradient at the sums."""
+        sums, slopes = self._into_lanes(self.sums, self.width), self._buffer(self.width)
+        for output in range(self.width):
+            label = self.program.arena.filled(len(self.rows), output)  # as a target, it is one-hot
+            factor = self.scaling.scale[output] if self.scaling else 1
+            body = bodies.output_gradient(self.output)
+            self._apply(
+                body, sums, label, slopes, accumulate=False, target_columns=0, factor=factor
+            )
+            self.program.copy_turned(slopes.T, deltas, self.rows, self.width)
+            yield output
 
     def _pull_back(self) -> Matrix:
         scaling = self.scaling.derivative if self.scaling else None
@@ -114,6 +133,8 @@ class HeadOps:
         limits = target_range(architecture, task.labelled)
         targets = self._gather("targets", task.targets, columns, self.model.target_scaling, limits)
         shared = {"target_columns": 0 if task.labelled else columns}
+        if extras := architecture.extra_targets:
+            shared["extras"] = self._gather("extras", np.dtype("f8"), extras).address
         for name, given in (("weights", task.weighted), ("factors", task.factored)):
             if given:
                 shared[name] = self._gather(name, np.dtype("f8"), 1, limits=NON_NEGATIVE).address

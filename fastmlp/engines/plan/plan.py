@@ -12,6 +12,7 @@ from ..kernels.records import Job, Worker
 from . import deferring
 from .arena import Arena
 from .group import Group
+from .jacobians import JacobianOps
 from .program import Program, meet
 from .task import Split, Task
 from .updating import FusedGradient, StoredGradient, commit
@@ -63,17 +64,23 @@ class Plan:
         worker = self.workers[index]
         worker.job = self.address
         worker.group = index // self.split.members
-        return Program(self.arena, worker, self.model.planes, bf16 and self.task.learns)
+        rounds = bf16 and self.task.learns and not self.task.jacobian
+        return Program(self.arena, worker, self.model.planes, rounds)
 
     def _add_operations(self) -> None:
         task = self.task
         clips = task.updates and self.model.settings.clip_norm < math.inf
         one_block = self.split.block >= task.rows
-        if not task.learns:
+        needs_whole_gradient = clips or task.sparse or self.model.layout.gains is not None
+        if task.jacobian:
+            for group in self._groups():
+                group.forward()
+                JacobianOps(group).add()
+        elif not task.learns:
             for group in self._groups():
                 group.forward()
                 group.barrier()
-        elif task.goal == "train" and one_block and not clips and not task.sparse:
+        elif task.goal == "train" and one_block and not needs_whole_gradient:
             self._add_fused_steps()
         else:
             self._add_stored_steps(clips)
@@ -119,7 +126,12 @@ class Plan:
         stored = StoredGradient(self.model, self.programs, parts, collects)
         self.gradient = stored.first_part
         architecture, target = self.model.architecture, self.arena.target
-        if parts == 1 and not collects and deferring.deferring_pays(architecture, target, task):
+        gains = self.model.layout.gains
+        if (
+            parts == 1
+            and not (collects or gains)
+            and deferring.deferring_pays(architecture, target, task)
+        ):
             stored.defer_first_layer(range(self.split.block))
             self.steps_per_call = deferring.MAX_STEPS
         for index, group in enumerate(groups):
@@ -127,8 +139,10 @@ class Plan:
             group.barrier()
             group.backward(stored.part(index))
             group.barrier()
-        # A group's barriers are met by all workers. Lone members have had none so far.
-        if self.split.members == 1 or not groups:
+            if gains:
+                group.split_gain_gradient(stored.part(index).address)
+        # All gradients must be whole. A group's last barrier, which all workers meet, may do.
+        if self.split.members == 1 or gains or not groups:
             meet(self.programs, "closing_ops")
         if collects:
             stored.add_collection()

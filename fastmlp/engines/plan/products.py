@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ...base.buffers import round_up, units
+from ...base.buffers import units
 from ..kernels.records import COLUMNS, DEPTH, Product
 from .arena import NOWHERE, Matrix
 from .program import Program, batch_rows
@@ -285,10 +285,8 @@ def column_sums(
 ) -> None:
     """A bias's gradient."""
     if False not in program.layouts(deltas):
-        ones = program.arena.array(round_up(len(batch), program.arena.lanes))
-        ones[:] = 1
-        row = Matrix(program.arena.hold(ones), 0, ones.itemsize)
-        _batch_dots(program, row, deltas.T, target, batch, 1, columns)
+        ones = program.arena.filled(len(batch), 1.0)
+        _batch_dots(program, ones, deltas.T, target, batch, 1, columns)
         return
     deltas = program.in_layout(deltas, False, batch, columns)
     kernel = program.arena.kernel("column_sums")

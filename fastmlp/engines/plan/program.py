@@ -13,7 +13,7 @@ from ...data.dataset import finite_range
 from ...formulas.bodies import COLLECT
 from ...formulas.objective import ANY_REAL, Range
 from ...model.affine import Affine
-from ..kernels.records import BARRIER, Address, Job, Move, Op, Rearrange, Update, Worker
+from ..kernels.records import BARRIER, Address, Feedback, Job, Move, Op, Rearrange, Update, Worker
 from ..kernels.target import TALLEST_TILE
 from .arena import Arena, Matrix
 
@@ -138,10 +138,24 @@ class Program:
         row_bytes = len(columns) * buffer.itemsize
         op.lookahead = min(MAX_LOOKAHEAD, 1 + arena.target.prefetch_bytes // row_bytes)
 
-    def scatter(self, buffer: Matrix, rows: range, columns: range, scaling: Affine | None) -> None:
-        """Copy `buffer` into these rows and columns of the job's outputs."""
+    def scatter(
+        self, buffer: Matrix, rows: range, columns: range, scaling: Affine | None, offset: int = 0
+    ) -> None:
+        """Copy `buffer` into these rows of the job's outputs, at `offset` + these columns."""
         kernel = self.arena.kernel("scatter", scaled=scaling is not None)
-        self._move(kernel, "outputs", buffer, rows, columns, scaling)
+        self._move(kernel, "outputs", buffer, rows, columns, scaling).first_column += offset
+
+    def feed_back(
+        self, buffer: Matrix, rows: range, columns: range, scaling: Affine | None, addend: str
+    ) -> Feedback:
+        """Like `scatter`, in a closed loop. `addend` names the job's array for a residual."""
+        kernel = self.arena.kernel("feed_back", scaled=scaling is not None)
+        op = self._move(kernel, "outputs", buffer, rows, columns, scaling, Feedback)
+        op.addend = self.job_field(addend)
+        return op
+
+    def job_field(self, name: str) -> int:
+        return self.worker.job + getattr(Job, name).offset
 
     def _move(
         self,
@@ -151,10 +165,11 @@ class Program:
         rows: range,
         columns: range,
         scaling: Affine | None,
-    ) -> Move:
-        op = Move(
+        record: Any = Move,
+    ) -> Any:
+        op = record(
             kernel,
-            array=self.worker.job + getattr(Job, array).offset,
+            array=self.job_field(array),
             buffer=buffer.address,
             stride=buffer.stride,
             first_column=columns.start,

@@ -32,6 +32,7 @@ class Shelves(dict[Task, Shelf]):
 
     def __init__(self) -> None:
         super().__init__()
+        self.predicting: dict[Any, Shelf] = {}  # under keys that are quicker to make than tasks
         self._by_kind: dict[Any, Shelf] = {}
 
     def add(self, task: Task, split: Split) -> Shelf:

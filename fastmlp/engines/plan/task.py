@@ -15,6 +15,8 @@ Goal = Literal[
     "backward",  # and by the inputs too
     "train",  # whole steps
     "update",  # one step from a given gradient
+    "input_jacobian",
+    "parameter_jacobian",
 ]
 
 
@@ -35,6 +37,12 @@ class Task(NamedTuple):
     layer: int | None = None  # stop after this hidden layer
     upstream: bool = False  # the targets are a gradient to pass back, and there is no loss
     kept: bool = False  # that gradient comes in a second call, after the first gave predictions
+    loop: bool = False  # each batch's results go into the next; see `Engine.rollout`
+    residual: bool = False  # in a loop
+
+    @property
+    def jacobian(self) -> bool:
+        return self.goal in ("input_jacobian", "parameter_jacobian")
 
     @property
     def sparse(self) -> bool:

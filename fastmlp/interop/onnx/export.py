@@ -13,6 +13,7 @@ from ...mlp import MLP
 from .graph import Graph
 
 OPSET = 17
+ML_OPSET = 2
 IR_VERSION = 8
 
 
@@ -20,8 +21,11 @@ def to_onnx(net: Any, dtype: Any = None) -> onnx.ModelProto:
     """A model of an `MLP` or a fitted estimator. Write it with `onnx.save`.
 
     Its input is "X". Its output "Y" equals `predict`; a classifier has "label" and "probabilities"
-    instead. It takes and computes in `dtype`, by default the network's.
+    instead. It takes and computes in `dtype`, by default the network's. A tabular estimator's
+    model has one input for each column in place of "X", and computes in float32.
     """
+    if hasattr(type(net), "column_kinds_"):
+        return _tabular_model(net, dtype)
     if isinstance(net, MLP):
         estimator = None
     elif hasattr(net, "to_mlp") and hasattr(net, "get_params"):  # scikit-learn may be absent
@@ -29,7 +33,7 @@ def to_onnx(net: Any, dtype: Any = None) -> onnx.ModelProto:
         net = estimator.to_mlp()
     else:
         raise TypeError(
-            f"to_onnx takes an MLP, MLPClassifier or MLPRegressor, not {type(net).__name__}; "
+            f"to_onnx takes an MLP or one of fastmlp's estimators, not {type(net).__name__}; "
             "skl2onnx.to_onnx converts pipelines and ensembles"
         )
     if dtype not in (None, "float32", "float64", np.float32, np.float64, float):
@@ -46,6 +50,36 @@ def to_onnx(net: Any, dtype: Any = None) -> onnx.ModelProto:
         outputs = [_output(graph, graph.predictions(net, "X"), "Y", graph.dtype, width)]
     inputs = [_tensor_info("X", graph.dtype, net.layers[0])]
     return assemble(graph, inputs, outputs, net._learner.columns)
+
+
+def _tabular_model(estimator: Any, dtype: Any) -> onnx.ModelProto:
+    from . import tables  # here, since it needs scikit-learn
+
+    if dtype not in (None, "float32", np.float32):
+        raise ValueError(f"a tabular model computes in float32, not {dtype!r}")
+    columns = estimator._fitted_ensemble().columns
+    names = [column.name for column in columns]
+    if "" in names:
+        raise ValueError("each column becomes an input of its name, so none may be unnamed")
+    graph = Graph(np.dtype(np.float32), taken=names)
+    y = tables.table_outputs(graph, estimator)
+
+    def output(x: str, name: str, dtype: Any, *row_shape: int) -> onnx.ValueInfoProto:
+        while name in names:
+            name += "_"
+        return _output(graph, x, name, dtype, *row_shape)
+
+    if hasattr(estimator, "classes_"):
+        classes = estimator.classes_
+        probabilities = tables.probabilities(graph, y, len(classes))
+        outputs = [
+            output(graph.labels(probabilities, classes), "label", classes.dtype),
+            output(probabilities, "probabilities", graph.dtype, len(classes)),
+        ]
+    else:
+        outputs = [output(tables.values(graph, y, estimator.target_scaling_), "Y", np.float64)]
+    inputs = [_tensor_info(column.name, tables.input_dtype(column)) for column in columns]
+    return assemble(graph, inputs, outputs, Columns(tuple(names)))
 
 
 def is_multilabel(classifier: Any) -> bool:
@@ -85,9 +119,12 @@ def assemble(
         for node in graph.nodes
     ]
     constants = [numpy_helper.from_array(array, name) for name, array in graph.constants.items()]
+    opsets = [helper.make_opsetid("", OPSET)]
+    if any(node.domain for node in nodes):
+        opsets.append(helper.make_opsetid("ai.onnx.ml", ML_OPSET))
     model = helper.make_model(
         helper.make_graph(nodes, "fastmlp", inputs, outputs, constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=opsets,
         ir_version=IR_VERSION,
         producer_name="fastmlp",
         producer_version=__version__,

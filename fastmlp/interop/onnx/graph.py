@@ -5,7 +5,7 @@ Only operators whose arguments are the same in all recent opsets are used.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,8 @@ OPERATORS = {
     "exp": "Exp",
     "log": "Log",
     "tanh": "Tanh",
+    "sin": "Sin",
+    "cos": "Cos",
     "logistic": "Sigmoid",
 }
 
@@ -61,12 +63,25 @@ class Node(NamedTuple):
 
 
 class Graph:
-    """It computes in `dtype`. `unique_name` makes a tensor's name from a hint."""
+    """It computes in `dtype`. `unique_name` makes a tensor's name from a hint.
 
-    def __init__(self, dtype: np.dtype, unique_name: Callable[[str], str] | None = None) -> None:
+    By default that is a name with a number, and none of those that are `taken`.
+    """
+
+    def __init__(
+        self,
+        dtype: np.dtype,
+        unique_name: Callable[[str], str] | None = None,
+        taken: Collection[str] = (),
+    ) -> None:
         numbers = itertools.count()
+
+        def numbered(hint: str) -> str:
+            names = (f"{hint}_{number}" for number in numbers)
+            return next(name for name in names if name not in taken)
+
         self.dtype = dtype
-        self.unique_name = unique_name or (lambda hint: f"{hint}_{next(numbers)}")
+        self.unique_name = unique_name or numbered
         self.nodes: list[Node] = []
         self.constants: dict[str, np.ndarray] = {}
 
@@ -121,9 +136,7 @@ class Graph:
         require_scaling(net._learner)
         model = net._learner.model
         activations = model.architecture.activations
-        weights, biases = model.lock.read(
-            lambda: ([w.copy() for w in model.weights], [b.copy() for b in model.biases])
-        )
+        weights, biases = model.lock.read(model.layer_copies)
         x = self.affine(x, model.input_scaling, in_float64=not is_mild(model.input_scaling))
         for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             x = self.node("Gemm", x, self.constant(weight), self.constant(bias))

@@ -1,12 +1,13 @@
 """PyTorch: conversion to and from `nn.Sequential`, and a module that runs on fastmlp's kernels."""
 
-from .functions import ACTIVATION_MODULES
+from .functions import ACTIVATION_MODULES, Sine
 from .module import TorchMLP
 from .scaling import Standardize, Unstandardize
 from .sequential import from_sequential, to_sequential
 
 __all__ = [
     "ACTIVATION_MODULES",
+    "Sine",
     "Standardize",
     "TorchMLP",
     "Unstandardize",
@@ -15,4 +16,5 @@ __all__ = [
 ]
 
 # Pickles name these classes by this public path, so the files below it are free to move.
-Standardize.__module__ = Unstandardize.__module__ = TorchMLP.__module__ = __name__
+for _public in (Sine, Standardize, TorchMLP, Unstandardize):
+    _public.__module__ = __name__

@@ -12,6 +12,14 @@ from ...formulas.formula import Formula, Function
 from ...formulas.lanes import Lanes, Step
 from ..tracing import LibraryMath, replay
 
+
+class Sine(nn.Module):
+    """The activation "sine", which torch.nn lacks."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.sin(x)
+
+
 ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     "identity": nn.Identity,
     "relu": nn.ReLU,
@@ -22,6 +30,7 @@ ACTIVATION_MODULES: dict[str, type[nn.Module]] = {
     "gelu": nn.GELU,
     "silu": nn.SiLU,
     "softplus": nn.Softplus,
+    "sine": Sine,
 }
 # Above its threshold PyTorch's softplus returns x. From 40 on, float64 cannot tell.
 SOFTPLUS_THRESHOLD = 40
@@ -52,6 +61,8 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "log": torch.log,
     "log1p": torch.log1p,
     "tanh": torch.tanh,
+    "sin": torch.sin,
+    "cos": torch.cos,
     "logistic": torch.sigmoid,
     "softplus": functools.partial(nn.functional.softplus, threshold=SOFTPLUS_THRESHOLD),
     "normal_cdf": torch.special.ndtr,

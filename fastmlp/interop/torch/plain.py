@@ -29,6 +29,8 @@ class PlainNetwork:
             name: parts[index].reshape(shape)
             for index, (name, shape) in enumerate(self.shapes.items())
         }
+        if "gain" in parameters:
+            parameters["weight.0"] = parameters["gain"][:, None] * parameters["weight.0"]
         for layer in range(len(self.activations) + 1):
             weight = parameters[f"weight.{layer}"]  # (fan_in, fan_out)
             x = nn.functional.linear(x, weight.T, parameters[f"bias.{layer}"])

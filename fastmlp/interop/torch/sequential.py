@@ -61,7 +61,7 @@ def _module(formula: Formula, advice: str) -> nn.Module:
 
 
 def _linears(model: Model, folds: bool, logits: bool) -> list[Any]:
-    weights, biases = model.folded(outputs=not logits) if folds else (model.weights, model.biases)
+    weights, biases = model.folded(outputs=not logits) if folds else model.layer_copies()
     dtype = getattr(torch, model.architecture.dtype.name)
     linears = []
     for weight, bias in zip(weights, biases, strict=True):

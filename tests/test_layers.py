@@ -21,6 +21,8 @@ LAYERS = [
     "mlp",
     "perceptron",
     "estimators",
+    "tabular",
+    "loading",
     "interop",
     "bench",
     "__main__",

@@ -13,11 +13,14 @@ from fastmlp.engines.backends import BACKENDS
 PEERS = ("jax", "torch", "sklearn")
 
 
-def prepare(workload: Workload, name: str, interface: str = "fit", **options: Any) -> Call | None:
+def prepare(
+    workload: Workload, name: str, interface: str = "fit", family: str = "peer", **options: Any
+) -> Call | None:
+    """`family` is the first word of the modules that hold the `interface`."""
+    module = f"benchmarks.{family}_{name}"
     if name in BACKENDS:
-        module, options = "fastmlp.bench.calls", {"backend": name, **options}
-    else:
-        module = f"benchmarks.peer_{name}"
+        module = "fastmlp.bench.calls" if family == "peer" else f"benchmarks.{family}_fastmlp"
+        options["backend"] = name
     return getattr(importlib.import_module(module), interface)(workload, **options)
 
 

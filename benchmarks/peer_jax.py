@@ -37,17 +37,18 @@ LOSSES = {
 }
 
 
-def _setup(workload: Workload, rows: int) -> tuple[Any, ...]:
+def initial_layers(workload: Workload) -> list[tuple[Any, Any]]:
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
-    random, optimizer = np.random.default_rng(0), optax.adam(1e-3)
-    act = ACTIVATIONS.get(workload.activation) or getattr(jax.nn, workload.activation)
-    layers = [
-        (
-            jnp.asarray(random.normal(0, i**-0.5, (i, o)), workload.dtype),
-            jnp.zeros(o, workload.dtype),
-        )
+    random, dtype = np.random.default_rng(0), workload.dtype
+    return [
+        (jnp.asarray(random.normal(0, i**-0.5, (i, o)), dtype), jnp.zeros(o, dtype))
         for i, o in pairwise(workload.widths)
     ]
+
+
+def _setup(workload: Workload, rows: int) -> tuple[Any, ...]:
+    layers, optimizer = initial_layers(workload), optax.adam(1e-3)
+    act = ACTIVATIONS.get(workload.activation) or getattr(jax.nn, workload.activation)
 
     def loss(layers: Any, x: Any, y: Any) -> Any:
         (weight, bias), *rest = layers

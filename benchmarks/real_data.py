@@ -10,16 +10,11 @@ import pandas as pd
 import scipy.sparse
 from plotnine.data import diamonds
 from sklearn import datasets, neural_network
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.metrics import root_mean_squared_error
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import scale
 from statsmodels import datasets as surveys
 
 import fastmlp
-from examples import diamonds as recipe
 from examples import fashion_mnist
 from fastmlp.bench.measure import fresh_process, time_in_turns
 from fastmlp.engines import backends
@@ -116,38 +111,6 @@ def estimators(effort: Effort) -> str:
     )
 
 
-def _diamonds(quick: bool) -> str:
-    X_train, X_test, y_train, y_test = recipe.split()
-    X_train, y_train = (each[: 500 if quick else None] for each in (X_train, y_train))
-    scaled_mlp = TransformedTargetRegressor(
-        make_pipeline(
-            StandardScaler(),
-            neural_network.MLPRegressor(
-                hidden_layer_sizes=(128, 128), early_stopping=True, random_state=0
-            ),
-        ),
-        transformer=StandardScaler(),
-    )
-    recipe.train(X_train[:5000], y_train[:5000])  # compiles
-    rows = []
-    for name, fit in {
-        "fastmlp, `examples/diamonds.py`": recipe.train,
-        "`HistGradientBoostingRegressor`": HistGradientBoostingRegressor(random_state=0).fit,
-        "scikit-learn's MLP: 128-128, scaled, early stopping": scaled_mlp.fit,
-    }.items():
-        started = time.perf_counter()
-        model = fit(X_train, y_train)
-        seconds = time.perf_counter() - started
-        rows.append(
-            (
-                name,
-                f"{root_mean_squared_error(y_test, model.predict(X_test)):.0f}",
-                f"{seconds:.2f}",
-            )
-        )
-    return table(("diamond prices", "test RMSE", "seconds"), rows)
-
-
 def fashion(quick: bool) -> Any:
     """In quick mode, random pixels of the same shape, so that no data set is needed."""
     if quick:
@@ -175,8 +138,4 @@ def accuracy(effort: Effort) -> str:
                 f"{seconds:.1f}",
             )
         )
-    with fresh_process() as run:
-        prices = run(_diamonds, effort.quick)
-    return (
-        f"{table(('Fashion-MNIST', 'test accuracy by seed', 'mean', 'seconds'), rows)}\n\n{prices}"
-    )
+    return table(("Fashion-MNIST", "test accuracy by seed", "mean", "seconds"), rows)

@@ -23,13 +23,23 @@ def machine(effort: Effort) -> str:
     with fresh_process() as run:
         facts = run(describe_machine)
     peers = "numba", "jax", "optax", "torch", "scikit-learn", "onnxruntime", "mpi4py"
+    peers += "catboost", "lightgbm", "pytabkit"
     facts |= {name: importlib.metadata.version(name) for name in peers}
     return ", ".join(f"{name} {value}" for name, value in facts.items()) + "."
 
 
 def sections(folder: Path) -> dict[str, Callable[[Effort], str]]:
     # Imported here, since each fresh process imports this module again and must stay light.
-    from . import batch_study, behaviour, conditions, real_data, scaling, training
+    from . import (
+        batch_study,
+        behaviour,
+        conditions,
+        own_loop,
+        real_data,
+        scaling,
+        tabular,
+        training,
+    )
 
     functions = [
         machine,
@@ -49,9 +59,13 @@ def sections(folder: Path) -> dict[str, Callable[[Effort], str]]:
         behaviour.conduct,
         behaviour.large_data,
         scaling.ranks,
+        own_loop.own_loop,
+        tabular.table_scaling,
+        tabular.realmlp,
     ]
     return {each.__name__: each for each in functions} | {
-        "batch_size": partial(batch_study.study, folder=folder)
+        "batch_size": partial(batch_study.study, folder=folder),
+        "real_tables": partial(tabular.real_tables, folder=folder),
     }
 
 

@@ -17,7 +17,7 @@ from .effort import Effort
 from .tables import microseconds, standard_table, table
 from .workloads import LOSSES, STANDARD, draw, label
 
-DRAW_SEED = 2027  # tune on other seeds, so that this draw stays fresh
+DRAW_SEED = 2028  # tune on other seeds, so that this draw stays fresh
 ONE_THREAD = {"1 thread": {"name": "numba", "cores": 1}}
 
 
@@ -43,7 +43,7 @@ def _best(timings: dict[str, list[Any]], *names: str) -> list[Any]:
 
 def random_draw(effort: Effort) -> str:
     workloads, repeats = effort.some(draw(DRAW_SEED, 32)), min(effort.repeats, 2)
-    fits = race(named("numba", "c") | ONE_THREAD, workloads, repeats, effort.rounds)
+    fits = race(named("numba", "c") | ONE_THREAD, workloads, repeats, min(effort.rounds, 2))
     fits |= race(
         named(*PEERS) | {"estimator": {"name": "sklearn", "ours": True}}, workloads, repeats
     )

@@ -19,6 +19,7 @@ STANDARD = {
 
 LOSSES = ("cross_entropy", "mse", "error_energy", "mae", "huber", "quantile", "poisson")
 LOSSES += ("binary_cross_entropy", "gaussian_nll")
+DRAWN_ACTIVATIONS = [name for name in ACTIVATIONS if name != "sine"]  # PyTorch has no such layer
 AWKWARD_WIDTHS = (1, 15, 16, 17, 63, 64, 65)
 MAX_STEP_FLOPS = 5e10  # a draw whose step would take the peers seconds is drawn again
 
@@ -46,7 +47,7 @@ def draw(seed: int, count: int) -> list[Workload]:
         workload = Workload(
             "-".join(map(str, widths)),
             spread(1, 65_536),
-            dice.choice(list(ACTIVATIONS)),
+            dice.choice(DRAWN_ACTIVATIONS),
             loss,
             dice.choice(("float32", "float32", "float64")),
             spread(5, 100) if sparse else 0,

@@ -5,13 +5,14 @@ import json
 import re
 import runpy
 import sys
+from importlib.resources import files
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fastmlp
-from examples import diamonds, fashion_mnist
+from examples import csv_to_predictions, fashion_mnist
 
 from .helpers import ROOT, run
 
@@ -48,7 +49,10 @@ def test_the_reference_names_everything_public():
         ("xor", lambda e: not e.perceptron.converged and e.predicted == [0, 1, 1, 0]),
         ("overfitting", lambda e: e.chosen == "stopped early"),
         ("autoencoder", lambda e: e.error < 0.8 * e.pca_error),
-        ("plant_model", lambda e: e.worst < 0.2),
+        ("plant_model", lambda e: e.errors[1] < min(0.05, e.errors[0] / 2)),
+        ("policy_gradient", lambda e: e.mean_steps > 180),
+        ("surrogate", lambda e: e.error < min(1e-4, e.adam_error / 30)),
+        ("simulation", lambda e: e.error < 0.05),
         ("custom_loss", lambda e: e.errors[1] < e.errors[0] / 10),
         ("digits", lambda e: e.accuracy > 0.95),
     ],
@@ -58,9 +62,10 @@ def test_examples(name, holds, tmp_path, monkeypatch):
     assert holds(SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / f"{name}.py"))))
 
 
-def test_the_diamonds_recipe_beats_gradient_boosting():
-    X_train, X_test, y_train, y_test = diamonds.split()
-    assert diamonds.train(X_train, y_train).evaluate(X_test, y_test)["rmse"] < 560
+def test_from_a_csv_file_to_predictions(capsys):
+    model = csv_to_predictions.fill_in(files("plotnine") / "data" / "penguins.csv", "sex")
+    assert model.oof_score_ > 0.85
+    assert capsys.readouterr().out.count("male") == 11  # so many are not known
 
 
 def test_idx_files_are_read_plain_or_compressed(tmp_path):

@@ -33,10 +33,9 @@ def workers(threads: int | None) -> Iterator[Callable[..., Iterator[Any]]]:
         pool.shutdown(cancel_futures=True)
 
 
-def network(activation: str, weights: list[Any], biases: list[Any], backend: str) -> MLP:
-    layers = [len(weights[0]), *map(len, biases)]
+def network(activation: str, layers: list[int], parameters: np.ndarray, backend: str) -> MLP:
     net = MLP(layers, activation, "mse", backend=backend, threads=1)
-    net.set_parameters(np.concatenate([*weights, *biases], axis=None))
+    net.set_parameters(parameters)
     return net
 
 
@@ -90,7 +89,6 @@ class Ensemble:
             # The kernels check no bounds.
             if layers[0] not in (len(encoder.sources), encoder.smooth_inputs):
                 raise ValueError(f"network {index} does not fit the encoder")
-            networks.append(MLP(layers, activation, "mse", backend=backend, threads=1))
-            networks[-1].set_parameters(arrays[f"network.{index}"])
+            networks.append(network(activation, layers, arrays[f"network.{index}"], backend))
         columns = [Column(**column) for column in header["columns"]]
         return cls(columns, encoder, networks, arrays["offsets"])

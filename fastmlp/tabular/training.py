@@ -178,9 +178,9 @@ class Fit:
             for member in of_recipe if share > 0 or not networks else []:
                 member.weights[-1] *= share / len(of_recipe)
                 member.biases[-1] *= share / len(of_recipe)
-                networks.append(
-                    network(recipe.activation, member.weights, member.biases, self.backend)
-                )
+                layers = [len(member.weights[0]), *map(len, member.biases)]
+                parameters = np.concatenate([*member.weights, *member.biases], axis=None)
+                networks.append(network(recipe.activation, layers, parameters, self.backend))
                 importances += share * self._importances(rows.encoder, member)
         if importances.any():
             importances /= importances.sum()

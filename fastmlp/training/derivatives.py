@@ -15,8 +15,6 @@ from ..engines.engine import Gradients
 from ..formulas.objective import ANY_REAL
 from .learner import Learner
 
-SURELY_FITS = 1 << 26  # bytes; asking the system takes longer than a small Jacobian
-
 
 def backward(
     learner: Learner, X: Any, upstream: Any, raw: bool, step: int | None, by_inputs: bool
@@ -66,8 +64,7 @@ def jacobian(learner: Learner, X: Any, by: str) -> np.ndarray:
     inputs = read_inputs(X, architecture)
     width = architecture.parameter_count if by_parameters else architecture.layers[0]
     size = len(inputs) * architecture.layers[-1] * width * architecture.dtype.itemsize
-    if size > SURELY_FITS:
-        require_memory(size, "this Jacobian")
+    require_memory(size, "this Jacobian")
     if isinstance(inputs, SparseRows):  # the result is at least as large
         inputs = inputs.matrix.toarray()
     try:

@@ -1,5 +1,6 @@
 """Running a network in closed loop: its input is the state, and then that step's `inputs`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from ..data.arrays import real_array
 from ..data.columns import Columns
 from ..data.dataset import check_values
 from ..formulas.objective import ANY_REAL
-from .derivatives import SURELY_FITS
 from .learner import Learner
 
 
@@ -60,8 +60,7 @@ def new_loop(learner: Learner, start: np.ndarray, steps: Any, inputs: Any) -> np
     external = _read_external(learner, start, steps, inputs)
     size = start.shape[-1]
     shape = len(external) + 1, start.size // size, learner.architecture.layers[0]
-    if (needed := 8 * shape[0] * shape[1] * shape[2]) > SURELY_FITS:
-        require_memory(needed, "this rollout")
+    require_memory(8 * math.prod(shape), "this rollout")
     loop = np.full(shape, np.nan)
     loop[0, :, :size] = start
     loop[:-1, :, size:] = external

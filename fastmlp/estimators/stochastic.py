@@ -17,6 +17,7 @@ from ..engines.engine import Sums
 from ..model.model import Snapshot
 from ..model.optimizers import Optimizer
 from ..model.schedules import CosineDecay
+from ..training.cluster import Cluster
 from ..training.feeds import Piece
 from ..training.loop import train
 from .carryover import Carryover
@@ -167,12 +168,12 @@ class Epochs:
                 self.stopped = True
             return self.stopped
 
+        engine = self.network.learner.engine
         try:
             train(
-                self.network.learner.engine,
-                self.feed,
+                engine.model,
                 range(1 if self.incremental else self.options.max_iter),
-                batch_size,
+                lambda epoch: Cluster().train_epoch(engine, self.feed, epoch, batch_size),
                 after_epoch,
                 data=self.feed.data,
                 restore_best=self._on_divergence,

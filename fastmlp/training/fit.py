@@ -181,16 +181,14 @@ class Fit:
             if learner.needs_scaling:  # another fit may have had its turn meanwhile
                 learner.set_scaling(*scalings)
         history = self.run.history
+        epochs = epoch_numbers(learner, len(history), self.options.epochs)
+        feed, batch_size = sources.training, self.options.batch_size
         train(
-            learner.engine,
-            sources.training,
-            ()
-            if history.stopped_early
-            else epoch_numbers(learner, len(history), self.options.epochs),
-            self.options.batch_size,
+            learner.model,
+            () if history.stopped_early else epochs,
+            lambda epoch: self.cluster.train_epoch(learner.engine, feed, epoch, batch_size),
             self._after_epoch,
             data=sources.data,
-            cluster=self.cluster,
             validate=self._validate,
             mark=lambda: learner.progress,
             rewind=learner.move_to,

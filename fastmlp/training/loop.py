@@ -6,10 +6,8 @@ from typing import Any
 
 from ..base.errors import DivergenceError, OutOfRange
 from ..data.dataset import Data
-from ..engines.engine import Engine, Sums
+from ..engines.engine import Sums
 from ..model.model import Model
-from .cluster import Cluster
-from .feeds import Feed
 from .signals import handlers_between_steps
 
 # Either is enough between two copies of the model for copying to cost next to nothing.
@@ -49,14 +47,12 @@ class _Fallback:
 
 
 def train(
-    engine: Engine,
-    feed: Feed,
+    model: Model,
     epochs: Iterable[int],
-    batch_size: int,
+    train_epoch: Callable[[int], Sums],
     after_epoch: Callable[[Sums], bool],
     *,
     data: Data | None = None,
-    cluster: Cluster | None = None,
     validate: Callable[[], None] = lambda: None,
     mark: Callable[[], Any] = lambda: None,
     rewind: Callable[[Any], None] = lambda marked: None,
@@ -69,8 +65,6 @@ def train(
     unless `restore_best` restores better weights and says which. `mark` and `rewind` let the
     caller's own state go back with the model's.
     """
-    model = engine.model
-    cluster = cluster or Cluster()
     previous: tuple[int, Sums] | None = None
     with handlers_between_steps(model):
         fallback = _Fallback(model, mark)
@@ -78,7 +72,7 @@ def train(
             if previous is not None:  # only now, since nothing falls back on the last epoch
                 fallback.follow(*previous)
             try:
-                sums = cluster.train_epoch(engine, feed, epoch, batch_size)
+                sums = train_epoch(epoch)
                 if sums.weight == 0:
                     raise OutOfRange("all sample weights of the training rows are zero")
                 validate()

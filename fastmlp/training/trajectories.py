@@ -68,22 +68,25 @@ class Trajectories(NamedTuple):
         return Data(now.reshape(-1, now.shape[-1]), targets.reshape(-1, size))
 
 
-class _ThroughTime(Cluster):
-    """Takes the place of an epoch over rows, in the shared training loop."""
+class _ThroughTime:
+    """Steps on whole runs."""
 
-    def __init__(self, learner: Learner, runs: Trajectories, residual: bool) -> None:
+    def __init__(
+        self, learner: Learner, runs: Trajectories, batch_size: int, residual: bool
+    ) -> None:
         self.learner = learner
         self.runs = runs
+        self.batch_size = batch_size
         self.residual = residual
         self.state = slice(learner.architecture.target_width)
 
-    def train_epoch(self, engine: Any, feed: Any, epoch: int, batch_size: int) -> Sums:
+    def train_epoch(self, epoch: int) -> Sums:
         random = np.random.default_rng([self.learner.recipe.seed, epoch])
         order = random.permutation(self.runs.loop.shape[1])
         total = Sums()
-        for first in range(0, len(order), batch_size):
-            true = self.runs.loop.take(order[first : first + batch_size], axis=1)
-            total = total.plus(engine.model.lock.alone(self._step, true))
+        for first in range(0, len(order), self.batch_size):
+            true = self.runs.loop.take(order[first : first + self.batch_size], axis=1)
+            total = total.plus(self.learner.model.lock.alone(self._step, true))
         return total
 
     def _step(self, true: np.ndarray) -> Sums:
@@ -140,13 +143,11 @@ def fit_rollout(
         if learner.needs_scaling:
             learner.set_scaling(*measure_scaling(architecture, feed, Cluster()))
         train(
-            learner.engine,
-            feed,
+            learner.model,
             epoch_numbers(learner, 0, epochs),
-            batch_size,
+            _ThroughTime(learner, runs, batch_size, residual).train_epoch,
             after_epoch,
             data=feed.data,
-            cluster=_ThroughTime(learner, runs, residual),
             mark=lambda: learner.progress,
             rewind=learner.move_to,
         )

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from fastmlp.bench.calls import Call, network, repeated
+from fastmlp.bench.calls import Call, repeated
 from fastmlp.bench.measure import added_memory
 from fastmlp.bench.workload import Workload
-from fastmlp.interop.torch import ACTIVATION_MODULES, TorchMLP
+from fastmlp.interop.torch import ACTIVATION_MODULES
 
 
 def _gaussian(z: Any, y: Any) -> Any:
@@ -89,12 +89,8 @@ def fit(workload: Workload, autocast: bool = False) -> Call:
     return lambda: [epoch(update, data, workload.batch) for _ in range(epochs)], steps
 
 
-def step(workload: Workload, ours: bool = False) -> Call | None:
-    """With `ours`, the same loop trains fastmlp's module."""
-    if ours and workload.entries:
-        return None
-    model = TorchMLP(network(workload)) if ours else sequential(workload)
-    update, data = stepper(workload, model), tensors(workload, workload.batch)
+def step(workload: Workload) -> Call:
+    update, data = stepper(workload, sequential(workload)), tensors(workload, workload.batch)
     return repeated(lambda: update(*data).item(), workload)
 
 

@@ -47,8 +47,7 @@ def random_draw(effort: Effort) -> str:
     fits |= race(
         named(*PEERS) | {"estimator": {"name": "sklearn", "ours": True}}, workloads, repeats
     )
-    module = {"module": {"name": "torch", "interface": "step", "ours": True}}
-    steps = race(named("numba", "jax", "torch", interface="step") | module, workloads[:16], repeats)
+    steps = race(named("numba", "jax", "torch", interface="step"), workloads[:16], repeats)
     dense = [each for each in workloads if not each.entries]
     predictions = race(named("numba", "onnxruntime", interface="predict"), dense, repeats)
     ratios = _ratios(_best(fits, *PEERS), fits["numba"])
@@ -64,9 +63,6 @@ def random_draw(effort: Effort) -> str:
             _ratios(predictions["onnxruntime"], predictions["numba"]),
         ),
         _summary("estimators: scikit-learn ÷ ours", _ratios(fits["sklearn"], fits["estimator"])),
-        _summary(
-            "PyTorch step: `nn.Sequential` ÷ `TorchMLP`", _ratios(steps["torch"], steps["module"])
-        ),
     ]
     peaks = {dtype: peak_flops(default_threads(), dtype) for dtype in ("float32", "float64")}
     shares = [

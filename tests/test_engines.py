@@ -270,19 +270,3 @@ def test_any_layers_may_be_turned(native, monkeypatch, turned, rows):
         results.append((loss, net.get_parameters(), net.predict(X), net.input_gradient(X, y)))
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, 1e-9)
-
-
-@pytest.mark.parametrize("split", SPLITS, ids=str)
-@pytest.mark.parametrize("raw", [False, True])
-def test_kept_activations_give_the_same_gradients(backend, split, raw):
-    net = MLP("6-40-33-3", ["relu", "tanh"], dropout=[0, 0.3], dtype="float64", backend=backend)
-    engine, batches = net._learner.engine, [blobs(700)[0], blobs(690, seed=1)[0]]
-    with forced_split(*split[:2]):
-        passes = [engine.forward_keeping(X, raw, 5, True) for X in batches]
-        for X, (outputs, backward) in 2 * list(zip(batches, passes, strict=True)):
-            assert_close(outputs, net.forward(X, logits=raw, dropout_step=5), 1e-12)
-            gradient, by_inputs = backward(X[:, :3])
-            actual = engine.model.layout.pack(gradient), by_inputs
-            expected = net.backward(X, X[:, :3], logits=raw, dropout_step=5)
-            for pair in zip(actual, expected, strict=True):
-                assert_close(*pair, 1e-12)

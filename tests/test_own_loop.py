@@ -9,9 +9,9 @@ import torch
 
 import fastmlp
 from fastmlp import MLP, SGD, AdamW, DivergenceError
-from fastmlp.interop.torch import TorchMLP
 
 from .helpers import assert_close, assert_same_bits, blobs, forced_split
+from .torch_reference import Reference
 from .user_formulas import weighted_surprise
 
 NETWORKS = {
@@ -36,7 +36,7 @@ def trained(name, backend, dtype="float64"):
 
 def test_update_follows_pytorchs_optimizer(backend):
     net = MLP("6-19-3", "gelu", "mse", AdamW(0.01), clip_norm=5, dtype="float64", backend=backend)
-    module, (X, _) = TorchMLP(net), blobs(30)
+    module, (X, _) = Reference(net), blobs(30)
     optimizer = torch.optim.AdamW(module.parameters(), 0.01)
     for _ in range(4):
         optimizer.zero_grad()
@@ -72,7 +72,7 @@ def test_a_loss_reads_extra_targets(name, one_hot):
     net = MLP("6-9-3", "tanh", weighted_surprise, dtype="float64", backend=name)
     X, action = blobs(37)
     extras = np.random.default_rng(1).uniform(0.5, 2, (37, 2))
-    module = TorchMLP(net)
+    module = Reference(net)
     chosen = module(torch.tensor(X)).log_softmax(1)[range(37), action]
     expected = -(chosen * torch.tensor(extras[:, 0] / extras[:, 1])).mean()
     expected.backward()
@@ -117,7 +117,7 @@ def test_missing_extra_targets_are_named():
 @pytest.mark.parametrize("groups", [1, 2])
 def test_jacobians_match_pytorch(backend, name, groups):
     net, X = trained(name, backend)
-    module = TorchMLP(net, logits=False)
+    module = Reference(net, logits=False)
 
     def row(flat, x):
         return torch.func.functional_call(module, {"flat": flat}, x)
@@ -164,7 +164,7 @@ def test_rollout_and_its_training_match_pytorch(backend, residual, standardize, 
     start, states, inputs = plant(runs)
     with forced_split(1, members) if members > 1 else np.errstate():
         net.fit_rollout(start, states, inputs, epochs=1, residual=residual)
-        module = TorchMLP(net, logits=False)
+        module = Reference(net, logits=False)
         expected = torch_rollout(module, start, inputs, residual)
         predicted = net.rollout(start, inputs=inputs, residual=residual)
         history = net.fit_rollout(start, states, inputs, 1, batch_size=runs, residual=residual)

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import fastmlp
 from fastmlp import MLP, AdamW, CosineDecay, EveryStep, MLPClassifier
 from fastmlp.interop.onnx import to_onnx
-from fastmlp.interop.torch import TorchMLP, to_sequential
+from fastmlp.interop.torch import to_sequential
 
 from .helpers import assert_close, assert_same_bits, blobs, forced_split
 
@@ -86,8 +86,7 @@ def test_exports_hold_the_gains(offset):
     net.gains = np.linspace(-1, 2, 40)
     session = onnxruntime.InferenceSession(to_onnx(net).SerializeToString())
     assert_close(session.run(None, {"X": X})[0], net.predict(X), 1e-9)
-    for module in (to_sequential(net), TorchMLP(net, logits=False)):
-        assert_close(module(torch.tensor(X)).detach().numpy(), net.predict(X), 1e-9)
+    assert_close(to_sequential(net)(torch.tensor(X)).detach().numpy(), net.predict(X), 1e-9)
 
 
 def test_a_list_gives_each_layer_a_factor(backend):

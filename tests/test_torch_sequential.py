@@ -24,7 +24,6 @@ from .interop_helpers import (
     trained_far_from_zero,
     trained_on_tables,
 )
-from .user_formulas import softsign
 
 
 def run_torch(model, inputs):
@@ -81,13 +80,9 @@ def test_column_names_go_there_and_back():
     assert from_sequential(model).evaluate(inputs, swapped)["loss"] > 0
 
 
-def test_what_has_no_sequential_is_refused():
+def test_an_unfitted_scaling_is_refused():
     with pytest.raises(ValueError, match="call fit"):
         to_sequential(MLP("6-3", standardize=True))
-    with pytest.raises(ValueError, match="no module for softsign"):
-        to_sequential(MLP("6-3-2", softsign))
-    with pytest.raises(ValueError, match="logits=True"):
-        to_sequential(MLP("6-3", loss="poisson"))
 
 
 class Built(nn.Sequential):

@@ -81,19 +81,6 @@ class Engine(ABC):
         With `upstream`, Σ targets * forward(inputs, raw=raw, step=step) stands in for the loss.
         """
 
-    def forward_keeping(
-        self, inputs: np.ndarray, raw: bool, step: int | None, by_inputs: bool
-    ) -> tuple[np.ndarray, Callable[[np.ndarray], Gradients]]:
-        """`forward`, and the function from the gradient at its result to `backward`'s gradients.
-
-        The inputs and the weights must be the same at both calls.
-        """
-
-        def backward(upstream: np.ndarray) -> Gradients:
-            return self.backward(Data(inputs, upstream), True, raw, step, by_inputs)
-
-        return self.forward(inputs, None, raw, step), backward
-
     @abstractmethod
     def jacobian(self, inputs: np.ndarray, by_parameters: bool) -> np.ndarray:
         """Of each row's predictions: (rows, outputs, inputs), or by the flat parameters."""

@@ -29,8 +29,6 @@ from .team import free_team
 
 MANY_STEPS = 16
 FEW_ROWS = 1024
-# More rows in one block would leave the caches, and computing them again is then as quick.
-MOST_KEPT_ROWS = 4096
 
 
 def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
@@ -48,14 +46,6 @@ def _task(goal: Goal, rows: int, data: Data, **options: Any) -> Task:
         data.factors is not None,
         **options,
     )
-
-
-@functools.lru_cache(maxsize=4096)
-def _kept_pass(
-    goal: Goal, rows: int, inputs: np.dtype, targets: np.dtype, raw: bool, dropout: bool
-) -> Task:
-    options = {"dropout": dropout, "raw": raw, "upstream": True, "kept": True}
-    return Task(goal, bucket(rows), inputs, targets=targets, **options)
 
 
 def _whole_steps(rows: int, runs: int, rows_per_call: int) -> Iterator[range]:
@@ -227,17 +217,6 @@ class NativeEngine(Engine):
         )
         return gradient, at_inputs
 
-    def forward_keeping(
-        self, inputs: np.ndarray, raw: bool, step: int | None, by_inputs: bool
-    ) -> tuple[np.ndarray, Callable[[np.ndarray], Gradients]]:
-        rows = len(inputs)
-        if rows > MOST_KEPT_ROWS or inputs.dtype not in NATIVE_DTYPES:
-            return super().forward_keeping(inputs, raw, step, by_inputs)
-        goal: Goal = "backward" if by_inputs else "gradient"
-        task = _kept_pass(goal, rows, inputs.dtype, self.dtype, raw, step is not None)
-        kept = _KeptPass(self, task, inputs, step)
-        return kept.forward(), kept.backward
-
     def jacobian(self, inputs: np.ndarray, by_parameters: bool) -> np.ndarray:
         architecture, rows = self.model.architecture, len(inputs)
         width = architecture.parameter_count if by_parameters else self.layers[0]
@@ -337,46 +316,3 @@ class NativeEngine(Engine):
             return plan.arena.size
         # A step that is cut into calls also holds their summed gradient, and the update's copy.
         return plan.arena.size + 2 * self.model.planes[0].nbytes
-
-
-class _KeptPass:
-    """It keeps a plan, whose buffers hold the activations, until they are used or dropped."""
-
-    def __init__(
-        self, engine: NativeEngine, task: Task, inputs: np.ndarray, step: int | None
-    ) -> None:
-        self.engine = engine
-        self.task = task
-        self.inputs = inputs
-        self.step = step
-        self.taken: list[tuple[Plan, Shelf]] = []
-
-    def _call(self, plan: Plan, data: Data, outputs: np.ndarray | None, first: bool) -> None:
-        for program in plan.programs:
-            program.choose_call(first)
-        plan.job.outputs = array_address(outputs)
-        plan.job.step_offset = (self.step or 0) - int(self.engine.model.settings.steps)
-        self.engine._run(plan, data, range(len(self.inputs)), len(self.inputs))
-
-    def forward(self) -> np.ndarray:
-        engine = self.engine
-        self.taken.append(engine._take(self.task))
-        outputs = np.empty((len(self.inputs), engine.layers[-1]), engine.dtype)
-        self._call(self.taken[0][0], Data(self.inputs), outputs, first=True)
-        return outputs
-
-    def backward(self, upstream: np.ndarray) -> Gradients:
-        engine = self.engine
-        if not self.taken:  # an earlier backward pass has overwritten the slopes
-            self.forward()
-        plan, shelf = self.taken.pop()
-        by_inputs = self.task.goal == "backward"
-        at_inputs = np.empty(self.inputs.shape, engine.dtype) if by_inputs else None
-        data = Data(self.inputs, upstream.astype(engine.dtype, copy=False))
-        self._call(plan, data, at_inputs, first=False)
-        shelf.append(plan)
-        return plan.gradient, at_inputs
-
-    def __del__(self) -> None:
-        for plan, shelf in self.taken:
-            shelf.append(plan)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..model.affine import Affine
-from ..training.learner import Learner
 
 # A mean of 32 deviations costs five bits when the scaling is rounded, or folded into weights.
 MILD_OFFSET = 32
@@ -18,8 +17,3 @@ def is_mild(scaling: Affine | None) -> bool:
     near_zero = np.abs(scaling.shift * scaling.scale) <= MILD_OFFSET
     in_range = (scaling.scale >= 1 / MILD_SCALE) & (scaling.scale <= MILD_SCALE)
     return bool(np.all(near_zero & in_range))
-
-
-def require_scaling(learner: Learner) -> None:
-    if learner.needs_scaling:
-        raise ValueError("standardize=True takes its scaling from fit: call fit before exporting")

@@ -178,7 +178,7 @@ class Learner:
         if self.needs_scaling:
             raise ValueError(
                 "standardize=True takes its scaling from fit: "
-                "call fit before step, predict or any other method that takes data"
+                "call fit before step, predict, an export or any other use of data"
             )
 
     def set_scaling(self, inputs: Affine | None, targets: Affine | None) -> None:

@@ -30,7 +30,7 @@ def block_rows(
     architecture: Architecture, target: Target, task: Task, share: int, members: int
 ) -> int:
     """As many rows as stay in cache, but enough to pay for each pass over the weights."""
-    if task.kept or (task.loop and task.learns):
+    if task.loop and task.learns:
         return share
     itemsize = architecture.dtype.itemsize
     inputs, *others = (round_up(width, LINE_BYTES // itemsize) for width in architecture.layers)

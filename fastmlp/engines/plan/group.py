@@ -131,11 +131,6 @@ class Group:
 
     def _head(self) -> None:
         shares = self.shares(self.last)
-        if self.task.kept:
-            for share in shares:
-                HeadOps(self.model, self.task._replace(goal="predict"), share).add()
-            for program in self.members:
-                program.end_first_call()
         slopes = [HeadOps(self.model, self.task, share).add() for share in shares]
         if len(self.members) == 1 or not self.task.learns:
             self.deltas.append(slopes[0])

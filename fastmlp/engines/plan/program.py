@@ -44,27 +44,14 @@ class Program:
         self.block_ops: list[Any] = []
         self.closing_ops: list[Any] = []
         self.exit_ops: list[Any] = []
-        self.first_call_ops: list[Any] = []  # the block's, where a task takes two calls
-        self.tables: dict[str, int] = {}  # their addresses
         self._copies: dict[Matrix, Matrix] = {}
         self._scratch: dict[str, tuple[int, int]] = {}  # purpose → address, elements
 
-    def end_first_call(self) -> None:
-        self.first_call_ops, self.block_ops = self.block_ops, []
-
     def write_tables(self) -> None:
-        for name in ("entry_ops", "block_ops", "closing_ops", "exit_ops", "first_call_ops"):
+        for name in ("entry_ops", "block_ops", "closing_ops", "exit_ops"):
             ops = getattr(self, name)
             table = (Address * (len(ops) + 1))(*map(ctypes.addressof, ops))
-            self.tables[name] = self.arena.hold(table)
-        self.worker.entry_ops = self.tables["entry_ops"]
-        self.worker.exit_ops = self.tables["exit_ops"]
-        self.choose_call(first=False)
-
-    def choose_call(self, first: bool) -> None:
-        """A first call has no closing ops, and its plan no exit ops: that table is empty."""
-        self.worker.block_ops = self.tables["first_call_ops" if first else "block_ops"]
-        self.worker.closing_ops = self.tables["exit_ops" if first else "closing_ops"]
+            setattr(self.worker, name, self.arena.hold(table))
 
     def tally(self, name: str) -> int:
         """The address of one of its worker's tallies."""

@@ -36,7 +36,6 @@ class Task(NamedTuple):
     raw: bool = False  # stop before the output function
     layer: int | None = None  # stop after this hidden layer
     upstream: bool = False  # the targets are a gradient to pass back, and there is no loss
-    kept: bool = False  # that gradient comes in a second call, after the first gave predictions
     loop: bool = False  # each batch's results go into the next; see `Engine.rollout`
     residual: bool = False  # in a loop
 

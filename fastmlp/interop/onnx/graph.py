@@ -17,7 +17,7 @@ from ...formulas.lanes import Lanes, Step
 from ...formulas.outputs import softmax
 from ...mlp import MLP
 from ...model.affine import Affine
-from ..scaling import is_mild, require_scaling
+from ..scaling import is_mild
 from ..tracing import LibraryMath, replay
 
 OPERATORS = {
@@ -133,7 +133,7 @@ class Graph:
 
     def logits(self, net: MLP, x: str) -> str:
         """`net.forward(x, logits=True)`, for x of any type of number."""
-        require_scaling(net._learner)
+        net._learner.require_scaling()
         model = net._learner.model
         activations = model.architecture.activations
         weights, biases = model.lock.read(model.layer_copies)

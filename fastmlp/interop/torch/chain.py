@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ...formulas.formula import Formula
 from ...model.affine import Affine
-from .functions import ACTIVATION_MODULES
+from .functions import ACTIVATION_MODULES, FormulaModule
 from .scaling import Standardize, Unstandardize
 
 ACTIVATION_NAMES = {kind: name for name, kind in ACTIVATION_MODULES.items()}
@@ -17,10 +18,14 @@ ACTIVATION_NAMES = {kind: name for name, kind in ACTIVATION_MODULES.items()}
 HARMLESS_OVERRIDES = ("__init__", "__repr__", "extra_repr")
 
 
+def name_if_builtin(formula: Formula) -> str | Formula:
+    return formula.name if formula.builtin else formula
+
+
 @dataclass
 class Layer:
     linear: Any
-    function: str = "identity"
+    function: str | Formula = "identity"
     dropout: float = 0.0
 
 
@@ -73,16 +78,19 @@ class Chain:
         if kind is nn.Dropout:
             layer.dropout = module.p
             return True
+        if kind is Unstandardize and is_last and self.input_scaling is not None:
+            self.target_scaling = module.to_affine()
+            return True
         if layer.function != "identity":
             return False
+        if kind is FormulaModule:
+            layer.function = name_if_builtin(module.formula)
+            return True
         if kind in ACTIVATION_NAMES and _has_our_settings(module):
             layer.function = ACTIVATION_NAMES[kind]
             return True
         if kind is nn.Softmax and is_last and module.dim in (1, -1):
             layer.function = "softmax"
-            return True
-        if kind is Unstandardize and is_last and self.input_scaling is not None:
-            self.target_scaling = module.to_affine()
             return True
         return False
 

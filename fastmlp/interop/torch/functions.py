@@ -69,28 +69,45 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def module_for(formula: Formula) -> nn.Module | None:
-    """The module of torch.nn that computes it, if there is one."""
-    if not formula.builtin:
-        return None
-    if formula.name == "softmax":
+def module_for(formula: Formula) -> nn.Module:
+    """That of torch.nn, if there is one."""
+    if formula.builtin and formula.name == "softmax":
         return nn.Softmax(dim=-1)
-    if formula.name == "softplus":
+    if formula.builtin and formula.name == "softplus":
         return nn.Softplus(threshold=SOFTPLUS_THRESHOLD)
-    kind = ACTIVATION_MODULES.get(formula.name)
-    return None if kind is None else kind()
+    if formula.builtin and formula.name in ACTIVATION_MODULES:
+        return ACTIVATION_MODULES[formula.name]()
+    return FormulaModule(formula)
 
 
-def function_for(formula: Formula) -> Callable[[Tensor], Tensor]:
-    """Any formula, as a function that can be differentiated as often as wanted."""
-    module = module_for(formula)
-    if module is not None:
-        return module.forward
-    value = Replayed(formula.value, ("x",))
-    if formula.builtin:
-        return value
-    slope = Replayed(formula.require_slope(), ("x", "y"))
-    return lambda x: DeclaredSlope.apply(x, value, slope)
+class FormulaModule(nn.Module):
+    """An activation or output function that torch.nn lacks, in PyTorch's operations."""
+
+    def __init__(self, formula: Formula) -> None:
+        super().__init__()
+        self.formula = formula
+        self._trace()
+
+    def _trace(self) -> None:
+        self._value = Replayed(self.formula.value, ("x",))
+        self._slope = Replayed(self.formula.require_slope(), ("x", "y"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.formula.builtin:
+            return self._value(x)
+        return DeclaredSlope.apply(x, self._value, self._slope)
+
+    def extra_repr(self) -> str:
+        return self.formula.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["_value"], state["_slope"]  # a tape's form may change between releases
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._trace()
 
 
 class TorchMath(LibraryMath):

@@ -10,13 +10,15 @@ from ...model.affine import Affine
 
 
 class ColumnScaling(nn.Module):
-    """A shift and a scale for each column. They are NaN while they wait for a `state_dict`."""
+    """A shift and a scale for each column."""
+
+    shift: Tensor
+    scale: Tensor
 
     def __init__(self, scaling: Affine) -> None:
         super().__init__()
-        self.shift = nn.Buffer(torch.tensor(scaling.shift, dtype=torch.float64))
-        self.scale = nn.Buffer(torch.tensor(scaling.scale, dtype=torch.float64))
-        self.known = not self.shift.isnan().any()
+        self.register_buffer("shift", torch.tensor(scaling.shift, dtype=torch.float64))
+        self.register_buffer("scale", torch.tensor(scaling.scale, dtype=torch.float64))
 
     def to_affine(self) -> Affine:
         shift = self.shift.double().numpy(force=True)
@@ -35,18 +37,14 @@ class ColumnScaling(nn.Module):
 
         return super()._apply(keeping_dtype, recurse)
 
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        super()._load_from_state_dict(*arguments, **options)
-        self.known = self.shift.is_meta or not self.shift.isnan().any()
-
 
 class Standardize(ColumnScaling):
-    """(x - shift) * scale. The result is rounded to `dtype`, by default that of x."""
+    """(x - shift) * scale, rounded to the dtype of x."""
 
-    def forward(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         # `expand` refuses a single column, which would otherwise be broadcast to all.
         scaled = (x.double() - self.shift.expand(x.size(-1))) * self.scale
-        return scaled.to(x.dtype if dtype is None else dtype)
+        return scaled.to(x.dtype)
 
 
 class Unstandardize(ColumnScaling):

@@ -8,15 +8,22 @@ from torch import nn
 
 from ...data.columns import Columns
 from ...formulas.activations import identity
-from ...formulas.formula import Formula
+from ...formulas.outputs import mean_variance
 from ...mlp import MLP
+from ...model.affine import Affine
+from ...model.architecture import Architecture
 from ...model.model import Model
-from ..scaling import is_mild, require_scaling
-from .chain import Chain
+from ..scaling import is_mild
+from .chain import Chain, name_if_builtin
 from .functions import module_for
 from .scaling import Standardize, Unstandardize
 
-LOSS_FOR_OUTPUT = {"softmax": "cross_entropy", "logistic": "binary_cross_entropy"}
+LOSS_FOR_OUTPUT: dict[Any, str] = {
+    "softmax": "cross_entropy",
+    "logistic": "binary_cross_entropy",
+    "exp": "poisson",
+    "mean_variance": "gaussian_nll",
+}
 
 
 def to_sequential(net: MLP, logits: bool = False) -> nn.Sequential:
@@ -25,12 +32,13 @@ def to_sequential(net: MLP, logits: bool = False) -> nn.Sequential:
     Scaling goes into the weights. Where that would cost digits, it gets modules of its own.
     """
     learner = net._learner
-    require_scaling(learner)
+    learner.require_scaling()
     model = learner.model
     architecture = model.architecture
     input_scaling = model.input_scaling
     target_scaling = None if logits else model.target_scaling
-    folds = is_mild(input_scaling) and is_mild(target_scaling)
+    scales_sums = target_scaling is None or architecture.output is identity
+    folds = scales_sums and is_mild(input_scaling) and is_mild(target_scaling)
     linears = model.lock.read(_linears, model, folds, logits)
     # On the layers, the names go wherever those go, and leave with a layer that is replaced.
     if learner.columns.inputs is not None:
@@ -42,22 +50,36 @@ def to_sequential(net: MLP, logits: bool = False) -> nn.Sequential:
     if not folds and input_scaling is not None:
         modules.append(Standardize(input_scaling))
     for layer, activation in enumerate(architecture.activations):
-        modules += [linears[layer], _module(activation, "TorchMLP takes any activation")]
+        modules += [linears[layer], module_for(activation)]
         if architecture.dropout[layer] > 0:
             modules.append(nn.Dropout(architecture.dropout[layer]))
     modules.append(linears[-1])
     if not logits and architecture.output is not identity:
-        modules.append(_module(architecture.output, "logits=True leaves it out"))
+        modules.append(module_for(architecture.output))
     if not folds and target_scaling is not None:
-        modules.append(Unstandardize(target_scaling))
+        modules.append(Unstandardize(_for_all_outputs(target_scaling, architecture)))
     return nn.Sequential(*modules).eval()
 
 
-def _module(formula: Formula, advice: str) -> nn.Module:
-    module = module_for(formula)
-    if module is None:
-        raise ValueError(f"torch.nn has no module for {formula}; {advice}")
-    return module
+def _for_all_outputs(targets: Affine, architecture: Architecture) -> Affine:
+    """Variances follow the means, with no shift and the square of the scale."""
+    if architecture.output is not mean_variance:
+        return targets
+    shift, scale = targets
+    return Affine(np.append(shift, np.zeros_like(shift)), np.append(scale, scale**2))
+
+
+def _for_targets(outputs: Affine | None, architecture: Architecture) -> Affine | None:
+    """Undoes `_for_all_outputs`."""
+    if outputs is None:
+        return None
+    width = architecture.target_width
+    targets = Affine(outputs.shift[:width], outputs.scale[:width])
+    if not np.array_equal(outputs, _for_all_outputs(targets, architecture)):
+        raise ValueError(
+            "the Sequential's scaling of the variances does not match that of the means"
+        )
+    return targets
 
 
 def _linears(model: Model, folds: bool, logits: bool) -> list[Any]:
@@ -85,7 +107,8 @@ def from_sequential(sequential: nn.Sequential, **options: Any) -> MLP:
         np.zeros(len(linear.weight)) if linear.bias is None else linear.bias.cpu()
         for linear in linears
     ]
-    net._learner.set_scaling(chain.input_scaling, chain.target_scaling)
+    target_scaling = _for_targets(chain.target_scaling, net._learner.architecture)
+    net._learner.set_scaling(chain.input_scaling, target_scaling)
     net._learner.columns = Columns(
         getattr(linears[0], "input_columns", None), getattr(linears[-1], "target_columns", None)
     )
@@ -116,7 +139,7 @@ def _new_network(chain: Chain, options: dict[str, Any]) -> MLP:
     architecture = net._learner.architecture
     output = architecture.output
     ends_in_logits = last.function == "identity" and chain.target_scaling is None
-    if not ends_in_logits and not (output.builtin and output.name == last.function):
+    if not ends_in_logits and name_if_builtin(output) != last.function:
         raise ValueError(
             f"the Sequential's output function is {last.function}, but the options ask for {output}"
         )

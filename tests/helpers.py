@@ -23,6 +23,7 @@ if WINDOWS and "c" in BACKENDS:
     BACKENDS.remove("c")
 NATIVE_BACKENDS = [name for name in BACKENDS if name != "numpy"]
 needs_posix = pytest.mark.skipif(WINDOWS, reason="needs fork, signals, limits or file modes")
+needs_mpi = pytest.mark.skipif(WINDOWS, reason="MPICH has no wheel for Windows")
 START_METHODS = ["spawn"] if WINDOWS else ["fork", "spawn"]
 
 

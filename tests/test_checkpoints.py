@@ -61,7 +61,7 @@ def test_a_killed_run_resumes_to_the_same_result(backend, path):
     """
     for epoch in (3, 14):
         killed = subprocess.run(python_command(code, path, backend, epoch), cwd=ROOT)
-        assert killed.returncode == -9
+        assert abs(killed.returncode) == 9  # Windows gives it no sign
     done, seen = fastmlp.load(path).epochs, []
     resumed, history = checkpointed(path, backend, lambda h: seen.append(len(h)))
     straight, expected = checkpointed(None, backend)

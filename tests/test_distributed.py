@@ -13,9 +13,10 @@ from benchmarks.scaling import mpi_command
 from fastmlp import MLPClassifier
 from fastmlp.training.cluster import rows_before
 
-from .helpers import blobs, run
+from .helpers import blobs, needs_mpi, run
 
 
+@needs_mpi
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_mpi(backend, ranks, tmp_path):
     output = run(

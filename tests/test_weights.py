@@ -7,7 +7,15 @@ from fastmlp.data.dataset import Data
 from fastmlp.training import feeds
 from fastmlp.training.scoring import scores
 
-from .helpers import assert_close, assert_same_bits, blobs, forced_split, python_command, run
+from .helpers import (
+    assert_close,
+    assert_same_bits,
+    blobs,
+    forced_split,
+    needs_mpi,
+    python_command,
+    run,
+)
 
 
 def test_sample_weights_count_as_repeats(backend):
@@ -161,6 +169,7 @@ def test_scores_count_factors():
     assert scores(net._learner.engine, data) == pytest.approx(net.evaluate(X, Y, WEIGHTS))
 
 
+@needs_mpi
 def test_ranks_share_one_mean_weight_and_one_scaling():
     code = """
         import numpy as np

@@ -54,7 +54,8 @@ class _SealedCache(FunctionCache):
         self.stem = function.__qualname__
 
     def _files(self) -> list[Path]:
-        return sorted(self.folder.glob(f"*{self.stem}*.nb[ic]"))
+        """The index, and the code of the function's only signature."""
+        return [self.folder / (self._impl.filename_base + end) for end in (".nbi", ".1.nbc")]
 
     def _checksums(self) -> bytes:
         return repr([zlib.crc32(path.read_bytes()) for path in self._files()]).encode()

@@ -12,6 +12,7 @@ from sklearn import neural_network
 from fastmlp import MLPRegressor
 
 from .helpers import assert_close, blobs
+from .sklearn_versions import needs_sklearn_1_7
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -155,7 +156,7 @@ def delete_the_weights(model):
         deep_copies,
         share_with_another,
         drop_units,
-        change_the_output,
+        pytest.param(change_the_output, marks=needs_sklearn_1_7),
         delete_the_weights,
     ],
 )

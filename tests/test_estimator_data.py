@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from fastmlp import MLPClassifier, MLPRegressor
 
 from .helpers import assert_close, blobs
+from .sklearn_versions import needs_sklearn_1_7
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -226,6 +227,7 @@ def test_coefs_equal_predict_whatever_the_offset(dtype, offset, spread):
         ([{1: 3}, {0: 5}], X[:, :2] > 0, np.where(X[:, :2] > 0, [3, 1], [1, 5]).prod(axis=1)),
     ],
 )
+@needs_sklearn_1_7
 def test_in_a_full_batch_class_weights_equal_sample_weights(
     backend, solver, class_weight, y, by_row
 ):

@@ -23,6 +23,7 @@ from fastmlp import MLPClassifier, MLPRegressor
 from fastmlp.base.machine import default_threads, usable_cores
 
 from .helpers import assert_close, blobs, run_python
+from .sklearn_versions import IS_BEFORE_1_9, needs_sklearn_1_7
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -36,6 +37,9 @@ TASKS = {
     "multi-output": ("MLPRegressor", {"activation": "identity"}, X[:, :2] / 3),
     "poisson": ("MLPRegressor", {"loss": "poisson", "activation": "tanh"}, np.stack([Y, Y * Y], 1)),
 }
+TASK_NAMES = [
+    pytest.param(name, marks=needs_sklearn_1_7) if name == "poisson" else name for name in TASKS
+]
 SOLVERS = {
     "adam": {"epsilon": 1e-3},
     "early stopping": {"early_stopping": True, "n_iter_no_change": 2},
@@ -85,14 +89,18 @@ def assert_same_model(ours, theirs, tolerance=1e-8):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("task", TASK_NAMES)
+@pytest.mark.parametrize(
+    "weights", [(), pytest.param((WEIGHTS,), marks=needs_sklearn_1_7)], ids=["plain", "weighted"]
+)
 def test_the_same_seed_gives_the_same_model(backend, task, solver, weights):
+    if IS_BEFORE_1_9 and (task, solver) == ("multiclass", "early stopping"):
+        pytest.skip("scikit-learn cannot yet stop early on text labels")
     ours, theirs, y = pair(task, backend, **SOLVERS[solver])
-    assert_same_model(ours.fit(X, y, weights), theirs.fit(X, y, weights))
+    assert_same_model(ours.fit(X, y, *weights), theirs.fit(X, y, *weights))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_warm_start_partial_fit_and_sparse_input(task):
     *models, y = pair(task, warm_start=True)
     for model in models:
@@ -146,7 +154,7 @@ def test_standardize_equals_a_scaler():
     )
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", TASK_NAMES)
 def test_conversion_both_ways(task):
     ours, theirs, y = pair(task)
     assert_same_model(type(ours).from_sklearn(theirs.fit(X, y)), theirs)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.neural_network.tests import test_mlp
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastmlp import MLPClassifier, MLPRegressor
@@ -35,4 +36,7 @@ def test_its_own_mlp_tests(tmp_path: Path):
     command = [sys.executable, "-c", SWAP_CLASSES, *PRIVATE.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[:6000] + done.stderr
-    assert len(set(re.findall(r"^PASSED \S*::(\w+)", done.stdout, re.MULTILINE))) >= 38
+    passed = set(re.findall(r"^PASSED \S*::(\w+)", done.stdout, re.MULTILINE))
+    assert passed == {name for name in vars(test_mlp) if name.startswith("test_")} - set(
+        PRIVATE.split()
+    )

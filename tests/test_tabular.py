@@ -45,7 +45,7 @@ def shop(rows=2000, seed=0):
         }
     )
     signal = np.log(X.price) / 3 + X.member + (X.colour == "red") + effects[store] + X.age.isna()
-    signal += np.cos(hours * np.pi / 12) + (X.when.dt.dayofweek >= 5) + hours / 5000
+    signal += np.cos(hours * np.pi / 12) + (X.when.dt.day_of_week >= 5) + hours / 5000
     return X, signal.to_numpy(float), signal.to_numpy(float) + NOISE * random.standard_normal(rows)
 
 

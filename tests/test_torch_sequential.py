@@ -212,3 +212,9 @@ def test_a_loss_may_take_the_outputs_as_logits():
     model = two_layers().double()
     net = from_sequential(model, loss="cross_entropy")
     assert_close(net.predict(X), run_torch(model.append(nn.Softmax(1)), X), 1e-12)
+
+
+def test_scaling_does_not_broadcast_a_single_column():
+    net, inputs = trained_far_from_zero("times")
+    with pytest.raises(RuntimeError, match="size"):
+        run_torch(to_sequential(net), inputs[:, :1])

@@ -6,7 +6,7 @@ Importing skl2onnx is what calls `register`, so this module must not import it w
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 from sklearn.utils.validation import check_is_fitted
 
 from .export import is_multilabel
@@ -103,7 +103,10 @@ def _new_graph(scope: Any, operator: Any) -> Graph:
 def _hand_over(graph: Graph, scope: Any, container: Any) -> None:
     for name, array in graph.constants.items():
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-        container.add_initializer(name, kind, array.shape, array.ravel().tolist())
+        values = array.ravel().tolist()
+        if kind == TensorProto.STRING:  # older versions of onnx would try ASCII
+            values = [text.encode() for text in values]
+        container.add_initializer(name, kind, array.shape, values)
     for node in graph.nodes:
         name = scope.get_unique_operator_name(node.operator)
         container.add_node(node.operator, node.inputs, node.output, name=name, **node.attributes)

@@ -42,8 +42,8 @@ class Standardize(ColumnScaling):
     """(x - shift) * scale, rounded to the dtype of x."""
 
     def forward(self, x: Tensor) -> Tensor:
-        # `expand` refuses a single column, which would otherwise be broadcast to all.
-        scaled = (x.double() - self.shift.expand(x.size(-1))) * self.scale
+        # `unflatten` refuses a single column, which would otherwise be broadcast to all.
+        scaled = (x.double().unflatten(-1, self.shift.shape) - self.shift) * self.scale
         return scaled.to(x.dtype)
 
 

@@ -14,6 +14,8 @@ from fastmlp import TabularClassifier, TabularRegressor
 
 def fill_in(path, target):
     table = pd.read_csv(path)
+    if target not in table:
+        sys.exit(f"{target!r} is not among the comma-separated columns {list(table.columns)}")
     X, y = table.drop(columns=target), table[target]
     known = y.notna()
     kind = TabularRegressor if pd.api.types.is_numeric_dtype(y) else TabularClassifier

@@ -22,7 +22,8 @@ BACKENDS = os.environ.get("FASTMLP_TEST_BACKENDS", "numba,c,numpy").split(",")
 if WINDOWS and "c" in BACKENDS:
     BACKENDS.remove("c")
 NATIVE_BACKENDS = [name for name in BACKENDS if name != "numpy"]
-needs_posix = pytest.mark.skipif(WINDOWS, reason="needs fork, signals, limits or file modes")
+needs_posix = pytest.mark.skipif(WINDOWS, reason="needs fork, signals, limits, links or file modes")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 needs_mpi = pytest.mark.skipif(WINDOWS, reason="MPICH has no wheel for Windows")
 START_METHODS = ["spawn"] if WINDOWS else ["fork", "spawn"]
 

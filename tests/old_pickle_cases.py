@@ -10,6 +10,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import joblib
@@ -21,7 +22,8 @@ import fastmlp
 from fastmlp import MLP, MLPClassifier, MLPRegressor
 from tests.user_formulas import log_cosh, softsign
 
-X = np.sin(np.arange(180).reshape(60, 3) ** 1.5) * [1, 2, 3] + [0, 0, 5]
+# Stored, since the models recognise their data by its bits, and sines differ between systems.
+X = np.load(Path(__file__).parent / "data" / "pickles-0.1.0-inputs.npy")  # (60, 3)
 VALUES = X[:, 0] * X[:, 1] + 10
 CLASSES = np.digitize(X[:, 0], [-0.4, 0.4])
 WORDS = np.array(["low", "middle", "high"])[CLASSES]

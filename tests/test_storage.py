@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import textwrap
 import tracemalloc
 from pathlib import Path
@@ -24,9 +23,11 @@ from fastmlp.storage import state
 from . import user_formulas
 from .helpers import (
     ROOT,
+    WINDOWS,
     assert_close,
     assert_same_bits,
     blobs,
+    needs_linux,
     needs_posix,
     python_command,
     run_python,
@@ -262,6 +263,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, killed):
     assert_same_bits(fastmlp.load(tmp_path / "model"), old)
 
 
+@needs_posix
 def test_files_get_ordinary_permissions_and_keep_theirs(tmp_path):
     (tmp_path / "plain").touch()
     elaborate().save(path := tmp_path / "model")
@@ -272,7 +274,14 @@ def test_files_get_ordinary_permissions_and_keep_theirs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["m" * 255, "ü" * 127, b"\xff\xfe model", "a: b\n"], ids=["long", "ü", "bytes", "odd"]
+    "name",
+    [
+        pytest.param("m" * 255, id="long"),
+        pytest.param("ü" * 127, id="ü"),
+        pytest.param(b"model", id="bytes"),
+        pytest.param(b"\xff\xfe model", id="not text", marks=needs_linux),
+        pytest.param("a: b\n", id="odd", marks=needs_posix),
+    ],
 )
 def test_any_valid_file_name_serves(tmp_path, name, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -284,6 +293,7 @@ def test_any_valid_file_name_serves(tmp_path, name, monkeypatch):
     assert os.listdir(b".") == [os.fsencode(name)]
 
 
+@needs_posix
 def test_saving_follows_a_link(tmp_path):
     (tmp_path / "latest").symlink_to("model")
     elaborate().save(tmp_path / "latest")
@@ -295,7 +305,8 @@ def test_the_file_is_synced_before_its_renaming_and_the_folder_after(tmp_path, m
     path, synced = tmp_path / "model", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
     elaborate().save(path)
-    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+    folder = [] if WINDOWS else [(tmp_path.stat().st_ino, True)]  # Windows cannot sync one
+    assert synced == [(path.stat().st_ino, False), *folder]
 
 
 def test_the_safetensors_library_reads_our_files(tmp_path):
@@ -326,7 +337,7 @@ def test_saving_takes_one_more_copy_of_the_model(tmp_path):
     assert peak(net.fit, *data, **options, checkpoint=tmp_path / "run") < plain + 1.2
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux
 def test_running_out_of_memory_raises_and_loses_nothing(tmp_path):
     code = """
         import os, resource, sys, fastmlp

@@ -2,13 +2,13 @@
 
 import platform
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from fastmlp import MLP
+from fastmlp.base.machine import usable_cores
 from fastmlp.base.system import C_LIBRARY
 from fastmlp.engines import native_engine, team
 
@@ -17,6 +17,7 @@ from .helpers import (
     assert_same_bits,
     blobs,
     forced_split,
+    needs_linux,
     python_command,
     run_python,
 )
@@ -67,7 +68,7 @@ def test_one_thread_running_all_parts_gives_the_teams_bits(native, monkeypatch, 
     assert_same_bits(alone, helped)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux
 def test_helpers_take_part_of_the_work(native):
     code = """
         net = threaded(backend)
@@ -80,6 +81,38 @@ def test_helpers_take_part_of_the_work(native):
             net.fit(X, Y, 20)
     """
     run_python(PRELUDE + code, native, timeout=120)
+
+
+@needs_linux
+@pytest.mark.skipif(usable_cores() < 2, reason="needs a second core")
+def test_a_helper_leaves_its_leaders_core_and_keeps_its_affinity(native):
+    """The scheduler might move it too, so the test listens in on the helper's own calls."""
+    code = """
+        import ctypes
+        from fastmlp.base import system
+        from fastmlp.engines import team
+        net, allowed = threaded(backend), os.sched_getaffinity(0)
+        net.fit(X, Y, 1)
+        [[own_team]], asked = team._teams.values(), []
+        crowded = min(allowed)
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p)
+        def set_affinity(thread, size, mask):
+            bits = int.from_bytes(ctypes.string_at(mask, size), "little")
+            asked.append({core for core in range(8 * size) if bits >> core & 1})
+            return 0
+
+        current_core = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: crowded)
+        give_way = ctypes.CFUNCTYPE(None)(lambda: time.sleep(0.001))
+        own_team.set_affinity = system.address_of(set_affinity)
+        own_team.current_core = system.address_of(current_core)
+        own_team.give_way = system.address_of(give_way)
+        while len(asked) < 2:
+            net.fit(X, Y, 1)
+        print(asked[:2] == [allowed - {crowded}, allowed], flush=True)
+        os._exit(0)  # the helper may still call back
+    """
+    assert run_python(PRELUDE + code, native, timeout=120).strip() == "True"
 
 
 def test_a_busy_machine_gives_the_same_bits(native):
@@ -162,7 +195,7 @@ def test_ctrl_c_stops_a_long_full_batch_step(native):
     assert run_python(PRELUDE + code, native, timeout=120).split() == ["True", "True"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux
 def test_idle_helpers_sleep_and_do_not_hold_up_the_exit(native):
     code = """
         net = threaded(backend)
@@ -182,7 +215,7 @@ def test_idle_helpers_sleep_and_do_not_hold_up_the_exit(native):
     assert run_python(PRELUDE + code, native, timeout=120).strip() == "{'S'}"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux
 def test_a_thousand_fits_leak_nothing(native):
     code = """
         import gc

@@ -5,6 +5,7 @@ wait for them, and gevent cannot turn them into greenlets.
 """
 
 import ctypes
+import sys
 from typing import Any
 
 from ..base import system
@@ -42,7 +43,12 @@ def _new_team(backend: Backend, size: int) -> Team:
     team.release = system.address_of(ctypes.pythonapi.PyThread_release_lock)
     team.give_way = system.address_of(system.GIVE_WAY)
     team.clock = system.address_of(system.CLOCK)
+    if sys.platform == "linux":
+        team.current_core = system.address_of(system.C_LIBRARY.sched_getcpu)
+        team.get_affinity = system.address_of(system.C_LIBRARY.sched_getaffinity)
+        team.set_affinity = system.address_of(system.C_LIBRARY.sched_setaffinity)
     for index, seat in enumerate(seats):
+        seat.core = -1
         seat.team = ctypes.addressof(team)
         seat.index = index
         seat.ticket = 1

@@ -15,6 +15,7 @@ Address = ctypes.c_void_p
 Integer = ctypes.c_int64
 Real = ctypes.c_double
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, Address, Address, Integer, Integer)
+MASK_BYTES = 128  # of Linux's cpu_set_t
 
 # Op.kind
 KERNEL = 0
@@ -64,13 +65,15 @@ array_address = id  # in CPython, of the array's Array record
 class Team(Record):
     """Where the `size` threads of one job meet; see threads.py. `seats` holds a Seat for each.
 
-    `acquire` to `clock` are C functions. A leader sets `busy` while it has the team. `stalled` is
-    the time that leaders have lost in long waits, and `arrivals` counts all stages ever finished.
+    `acquire` to `set_affinity` are C functions, of which the last three may be null. A leader sets
+    `busy` while it has the team. `stalled` is the time that leaders have lost in long waits, and
+    `arrivals` counts all stages ever finished.
     """
 
     _fields_ = [
         *_line_gap("gap0"),
         *_fields(Address, "seats acquire release give_way clock"),
+        *_fields(Address, "current_core get_affinity set_affinity"),
         *_fields(Integer, "size sleepers stalled"),
         *_line_gap("gap1"),
         ("busy", Integer),
@@ -85,14 +88,15 @@ class Seat(Record):
     """One thread's place in a team. `ticket` is the number of its worker's next stage.
 
     The first fields are a C timespec. A helper sleeps on `lock`, with `asleep` set if a leader
-    should wake it.
+    should wake it. `core` is where the thread last was, and `allowed` and `free` are sets of cores.
     """
 
     _fields_ = [
         ("seconds", Integer),
         ("nanoseconds", ctypes.c_int32),
         *_fields(Address, "team lock"),
-        *_fields(Integer, "index ticket asleep"),
+        *_fields(Integer, "index ticket asleep core"),
+        *_fields(ctypes.c_char * MASK_BYTES, "allowed free"),
         *_line_gap("gap"),
     ]
 

@@ -7,6 +7,8 @@ asleep or has no core, but only for a stage that has begun.
 Even that wait is long if the scheduler stops the helper in the middle. So a helper offers its core
 between stages, where it holds nothing up. If someone takes it, or the leader reports a long wait,
 the machine is busy: the helper rests for several times as long as was lost, and then tries again.
+The taker may also be of its own team: in a virtual machine, Linux tends to wake a thread on the
+waker's core, since an idle one looks busy. Then the helper does not rest, but moves to a free core.
 
 Times are nanoseconds. They choose only among executions that give the same bits.
 """
@@ -19,7 +21,7 @@ from ...formulas.updates import CLOCK
 from ...model.settings import Settings
 from ..emit.emitter import Emitter
 from ..emit.values import Value, Variable
-from .records import DIVERGED, INVALID, Job, Seat, Team, Worker
+from .records import DIVERGED, INVALID, MASK_BYTES, Job, Seat, Team, Worker
 from .stages import worker_at
 
 GRACE_POLLS = 128  # a few µs, before the leader looks for tickets that nobody has drawn
@@ -40,6 +42,7 @@ MAX_REST_NS = 250_000_000
 
 TIME_UTC = 1  # for C's timespec_get
 FOR_EVER = -1
+THIS_THREAD = 0  # for the affinity calls
 
 
 def _seat_at(k: Emitter, team: Any, index: Value | int) -> Any:
@@ -51,6 +54,11 @@ def _now(k: Emitter, team: Any, seat_address: Value) -> Value:
     k.call(team.clock, seat_address, TIME_UTC)
     seat = k.view(Seat, seat_address)
     return seat.seconds * 1_000_000_000 + seat.nanoseconds.to("i8")
+
+
+def _note_core(k: Emitter, team: Any, seat: Any) -> None:
+    with k.when(team.current_core != 0):
+        seat.core = k.call(team.current_core)
 
 
 def run(k: Emitter, address: Value) -> Value:
@@ -84,6 +92,7 @@ def _lead(k: Emitter, job: Any, address: Value) -> None:
     team = k.view(Team, job.team)
     arrivals, own_seat = team.place("arrivals"), _seat_at(k, team, 0)
     team.job = address
+    _note_core(k, team, own_seat)
     arrivals.add_atomic(1)
     finished = Variable(k.constant(0), "finished")
     grace = Variable(k.constant(GRACE_POLLS), "grace")
@@ -213,10 +222,14 @@ class _Helper:
 
     def offer_core(self, now: Value) -> None:
         k = self.k
+        _note_core(k, self.team, self.seat)
         k.call(self.team.give_way)
         away = self.now() - now
+        taken = Variable(away > TAKEN_NS, "taken")
+        with k.when(taken.value & (self.team.current_core != 0)):
+            taken.value = ~self._leave_teammates()
         stalls = self.team.place("stalled").load_atomic()
-        lost = k.maximum(k.where(away > TAKEN_NS, away, 0), stalls - self.stalls_seen.value)
+        lost = k.maximum(k.where(taken.value, away, 0), stalls - self.stalls_seen.value)
         earned = k.maximum(now - self.last_offer.value - lost, 0) // CREDIT_SHARE
         self.credit.value = k.minimum(self.credit.value + earned, MAX_CREDIT_NS) - lost
         self.stalls_seen.value = stalls
@@ -224,6 +237,26 @@ class _Helper:
         with k.when(self.credit.value < 0):
             self.credit.value = 0
             self._block(k.minimum(lost * REST_FACTOR, MAX_REST_NS) // 1000)
+
+    def _leave_teammates(self) -> Value:
+        """If one shared its core, move to a core that has none. Returns whether it did."""
+        k, team = self.k, self.team
+        allowed, free = (self.address + field.offset for field in (Seat.allowed, Seat.free))
+        for mask in (allowed, free):
+            k.call(team.get_affinity, THIS_THREAD, MASK_BYTES, mask)
+        shared = Variable(k.constant(0), "shared")
+        for index in k.range(0, team.size):
+            core = _seat_at(k, team, index).core
+            with k.when((index != self.seat.index) & (core >= 0) & (core < 8 * MASK_BYTES)):
+                shared.value |= (core == self.seat.core).to("i8")
+                byte = k.pointer(free, "u1") + (core >> 3)
+                byte.store(byte.load() & ~(k.constant(1) << (core & 7)).to("u1"))
+        moved = Variable(shared.value != 0, "moved")
+        with k.when(moved.value):  # it fails if no core is free
+            moved.value = k.call(team.set_affinity, THIS_THREAD, MASK_BYTES, free) == 0
+        with k.when(moved.value):
+            k.call(team.set_affinity, THIS_THREAD, MASK_BYTES, allowed)
+        return moved.value
 
     def sleep(self) -> None:
         """Until a leader opens a stage. One may have done so before it could see the flag."""

@@ -98,6 +98,8 @@ class Kernel(NamedTuple):
             options["tape"] = self.body.trace(8 * self.dtype.itemsize)
         if self.family == "product":
             options["heights"] = target.tile_heights(options["vectors"])
+        if self.family == "dots":
+            options["heights"] = target.dot_heights
         if self.family == "activate":
             options["heights"] = target.activation_heights
         k = Emitter(out, self.dtype, lanes)

@@ -115,28 +115,56 @@ def _tile(
 
 
 def dots(
-    k: Emitter, address: Value, worker: Value, _first: Value, rows: Value, *, outputs: int
+    k: Emitter,
+    address: Value,
+    worker: Value,
+    _first: Value,
+    rows: Value,
+    *,
+    outputs: int,
+    heights: tuple[int, ...],
 ) -> None:
     """The product with b stored transposed: the depth lies in the lanes, so few columns waste none.
 
     Each vector of c comes from `outputs` rows of the stored b, and its other lanes are zero.
     """
     op, lanes = k.read(Product, address), k.lanes
+    most_sums = heights[0] * DOT_TILE_WIDTH
     for column in k.range(0, op.columns, lanes):
-        b = k.pointer(op.b) + column * op.b_stride
-        for row in k.range(0, rows):
-            sums = [Variable(k.vector(0), "sum") for _ in range(outputs)]
-            for i in k.range(0, op.depth, lanes):
-                x = (k.pointer(op.a) + row * op.a_stride + i).load(lanes)
-                for j, total in enumerate(sums):
-                    total.value = x.fused((b + i + j * op.b_stride).load(lanes), total.value)
-            result = Variable(_totals_in_lanes(k, [total.value for total in sums]), "result")
-            with k.when(op.start != 0):
-                result.value += (k.pointer(op.start) + row * op.start_stride + column).load(lanes)
-            gate = k.pointer(op.gate) + row * op.gate_stride + column
-            _gate_or_rectify(k, op, [result], functools.partial(iter, [gate]))
-            (k.pointer(op.c) + row * op.c_stride + column).store(result.value)
+        for top, height in k.row_groups(rows, heights):
+            width = min(outputs, most_sums // height)
+            tiles = [
+                _row_dots(k, op, top, column + first, height, width)
+                for first in range(0, outputs, width)
+            ]
+            for r, parts in enumerate(zip(*tiles, strict=True)):
+                [totals] = _add_neighbours(k, list(parts), lanes // width)
+                _store_dots(k, op, top + r, column, Variable(totals, "result"))
     _finish(k, op, worker, 0, rows)
+
+
+def _row_dots(
+    k: Emitter, op: Any, row: Value, column: Value, height: int, width: int
+) -> list[Value]:
+    """A vector for each of `height` rows. It holds `width` dot products, each in several lanes."""
+    a = (k.pointer(op.a) + row * op.a_stride).pinned()
+    b = (k.pointer(op.b) + column * op.b_stride).pinned()
+    sums = [[Variable(k.vector(0), "sum") for _ in range(width)] for _ in range(height)]
+    for i in k.range(0, op.depth, k.lanes):
+        a_vectors = [(a + i + r * op.a_stride).load(k.lanes) for r in range(height)]
+        for j in range(width):
+            b_vector = (b + i + j * op.b_stride).load(k.lanes)
+            for a_vector, row_sums in zip(a_vectors, sums, strict=True):
+                row_sums[j].value = a_vector.fused(b_vector, row_sums[j].value)
+    return [_add_neighbours(k, [total.value for total in row_sums], width)[0] for row_sums in sums]
+
+
+def _store_dots(k: Emitter, op: Any, row: Value, column: Value, result: Variable) -> None:
+    with k.when(op.start != 0):
+        result.value += (k.pointer(op.start) + row * op.start_stride + column).load(k.lanes)
+    gate = k.pointer(op.gate) + row * op.gate_stride + column
+    _gate_or_rectify(k, op, [result], functools.partial(iter, [gate]))
+    (k.pointer(op.c) + row * op.c_stride + column).store(result.value)
 
 
 def batch_dots(
@@ -175,22 +203,26 @@ def _dot_tile(k: Emitter, op: Any, depth: Value, row: Value, column: Value, heig
         add_products(lambda start: k.where(present, (start + whole).load(lanes), 0))
 
     for first in range(0, len(sums), lanes):
-        totals = _totals_in_lanes(k, [total.value for total in sums[first : first + lanes]])
+        some_sums = [total.value for total in sums[first : first + lanes]]
+        [totals] = _add_neighbours(k, some_sums, lanes)
         for index in range(first, min(first + lanes, len(sums)), width):
             place = k.pointer(op.c) + (row + index // width) * op.c_stride + column
             piece = totals.shuffle(totals, range(index - first, index - first + width))
             place.store(piece + k.where(op.start != 0, place.load(width), 0))
 
 
-def _totals_in_lanes(k: Emitter, vectors: list[Value]) -> Value:
-    """Lane j of the result is the sum of the lanes of vectors[j], or zero if there is none."""
+def _add_neighbours(k: Emitter, vectors: list[Value], count: int) -> list[Value]:
+    """The sums of each `count` neighbouring lanes, packed into fewer vectors and padded with zeros.
+
+    With `count` equal to the lanes, lane j of the result is the sum of the lanes of vectors[j].
+    """
     evens, odds = range(0, 2 * k.lanes, 2), range(1, 2 * k.lanes, 2)
-    for _ in range(k.lanes.bit_length() - 1):  # each round adds neighbours, and joins two vectors
+    for _ in range(count.bit_length() - 1):  # each round adds pairs, and joins two vectors
         if len(vectors) % 2:
             vectors = [*vectors, k.vector(0)]
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
         vectors = [x.shuffle(y, evens) + x.shuffle(y, odds) for x, y in pairs]
-    return vectors[0]
+    return vectors
 
 
 def column_sums(k: Emitter, address: Value, worker: Value, _first: Value, rows: Value) -> None:

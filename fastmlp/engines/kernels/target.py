@@ -44,6 +44,11 @@ class Target(NamedTuple):
         return self.registers // (2 * DOT_TILE_WIDTH)
 
     @property
+    def dot_heights(self) -> tuple[int, ...]:
+        """That height, and those that take the rows that are left."""
+        return tuple(height for height in (4, 2, 1) if height <= self.dot_tile_height)
+
+    @property
     def block_unit(self) -> int:
         """Blocks are multiples of this many rows, and so of each tile height and vector length."""
         return 48

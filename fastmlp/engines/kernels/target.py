@@ -31,7 +31,7 @@ class Target(NamedTuple):
 
     def tile_heights(self, vectors: int) -> tuple[int, ...]:
         """The first fills the registers, and the others take the rows that are left."""
-        return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 2, 1)
+        return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 3, 2, 1)
 
     @property
     def activation_heights(self) -> tuple[int, ...]:

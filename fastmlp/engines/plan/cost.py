@@ -108,6 +108,8 @@ def choose_split(architecture: Architecture, target: Target, task: Task, threads
     """Among the powers of two up to `threads`, and that count itself."""
     counts = sorted({threads, *(2**power for power in range(threads.bit_length()))})
     best = estimate(architecture, target, task, 1, 1)
+    if best.nanoseconds < 2 * BARRIER_NS:  # a short cut, for the sake of tiny fits
+        return best
     for count in counts[1:]:
         splits = [
             estimate(architecture, target, task, groups, count // groups)

@@ -259,7 +259,7 @@ def test_a_large_sparse_layer_catches_up_on_every_step(native, split, optimizer,
 @pytest.mark.parametrize("turned", list(itertools.product([False, True], repeat=3)), ids=str)
 @pytest.mark.parametrize("rows", [5, 150, 700])
 def test_any_layers_may_be_turned(native, monkeypatch, turned, rows):
-    monkeypatch.setattr(group, "turned_layers", lambda model, task, widths, work: [*turned])
+    monkeypatch.setattr(group, "turned_blocks", lambda model, task, widths, work: [False, *turned])
     X, y = blobs(2 * rows, 7)
     results = []
     for name in (native, "numpy"):
@@ -268,5 +268,30 @@ def test_any_layers_may_be_turned(native, monkeypatch, turned, rows):
             net.fit(X * np.nan, y, 1, rows)
         loss = net.fit(X[3:], y[3:], 2, rows).loss
         results.append((loss, net.get_parameters(), net.predict(X), net.input_gradient(X, y)))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, 1e-9)
+
+
+@pytest.mark.parametrize("rows", [1, 17, 700])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("first_layer", [False, True])
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "C"), ("f8", "F")])
+def test_inputs_may_be_gathered_turned(
+    native, monkeypatch, dtype, order, first_layer, standardize, rows
+):
+    turned = [True, first_layer, True]
+    monkeypatch.setattr(group, "turned_blocks", lambda model, task, widths, work: turned)
+    X, y = blobs(703, 37)
+    X, results = np.asarray(X, dtype, order), []
+    for name in (native, "numpy"):
+        net = MLP(
+            "37-5-3", "tanh", dtype="float64", standardize=standardize, backend=name, threads=1
+        )
+        loss = net.fit(X, y, 1, rows, shuffle=order == "C").loss
+        results.append((loss, net.get_parameters(), net.predict(X[-rows:])))
+        spoiled = X.copy(order)
+        spoiled[-1, -1] = np.inf
+        with pytest.raises(ValueError, match=rf"X\[{rows - 1}, 36\]"):
+            net.predict(spoiled[-rows:])
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, 1e-9)

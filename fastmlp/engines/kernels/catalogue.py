@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
 SOURCE_TYPES = "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"  # that a gather reads
+TURNED_SOURCE_TYPES = "f4", "f8"  # and a turned one, whose code is much longer
 
 # Each family is the function of its name in one of these modules.
 _FAMILIES = {
@@ -26,7 +27,7 @@ _FAMILIES = {
     "sparse": ("sparse_product", "catch_up", "note_step"),
     "derivatives": ("feed_back", "outer"),
     "gains": ("apply_gains", "split_gradient"),
-    "moves": ("gather", "scatter", "transpose", "pair_columns", "pair_rows"),
+    "moves": ("gather", "gather_turned", "scatter", "transpose", "pair_columns", "pair_rows"),
     "elementwise": ("activate", "head", "update", "advance", "shuffle"),
     "stages": ("run_stage",),
     "threads": ("run", "serve"),
@@ -132,6 +133,8 @@ def builtin_kernels(target: Target) -> Iterator[Kernel]:
             yield from (of("sparse_product", gradient=flag), of("scatter", scaled=flag))
             yield of("feed_back", scaled=flag)
             yield from (of("gather", scaled=flag, source=source) for source in SOURCE_TYPES)
+            for source in TURNED_SOURCE_TYPES:
+                yield of("gather_turned", scaled=flag, source=source)
     if target.bf16:
         of = functools.partial(Kernel.of, dtype=FLOAT32)
         yield from (of("pair_columns"), of("pair_rows"))

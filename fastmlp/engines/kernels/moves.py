@@ -1,5 +1,6 @@
 """Kernels that move data: gather, scatter, transpose and pack. Contracts: records.py."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -55,6 +56,21 @@ def converted(k: Emitter, op: Any, x: Value, column: Value, scaled: bool) -> Val
     return x.to(k.dtype)
 
 
+@contextlib.contextmanager
+def _checking(k: Emitter, op: Any, worker: Value, lanes: int) -> Iterator[Callable[[Value], Value]]:
+    """Gives a function that passes values on, and flags the worker if one is out of range."""
+    low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
+    valid = Variable(low <= high, "valid")
+
+    def checked(x: Value) -> Value:
+        valid.value &= (x >= low) & (x <= high)
+        return x
+
+    yield checked
+    with k.when((~valid.value).any()):
+        k.view(Worker, worker).invalid = 1
+
+
 def gather(
     k: Emitter,
     address: Value,
@@ -74,23 +90,60 @@ def gather(
     data, row_bytes, column_bytes = array_rows(k, op.array, op.first_column, source)
 
     def copy_rows(lanes: int) -> None:
-        low, high = (limit.to(k.dtype).splat(lanes) for limit in (op.low, op.high))
-        valid = Variable(low <= high, "valid")
-        for row in k.range(0, rows):
-            position = state.position + op.first_row + row
-            later = k.minimum(position + op.lookahead, job.end - 1)
-            now, soon = (data.skip(row_at(k, job, at) * row_bytes) for at in (position, later))
-            target = k.pointer(op.buffer) + row * op.stride
-            for column in row_vectors(k, op.columns, lanes):
-                offset = column * (column_bytes if lanes == 1 else data.dtype.itemsize)
-                soon.skip(offset).prefetch()
-                x = converted(k, op, now.skip(offset).load(lanes), column, scaled)
-                valid.value &= (x >= low) & (x <= high)
-                (target + column).store(x)
-        with k.when((~valid.value).any()):
-            k.view(Worker, worker).invalid = 1
+        with _checking(k, op, worker, lanes) as checked:
+            for row in k.range(0, rows):
+                position = state.position + op.first_row + row
+                later = k.minimum(position + op.lookahead, job.end - 1)
+                now, soon = (data.skip(row_at(k, job, at) * row_bytes) for at in (position, later))
+                target = k.pointer(op.buffer) + row * op.stride
+                for column in row_vectors(k, op.columns, lanes):
+                    offset = column * (column_bytes if lanes == 1 else data.dtype.itemsize)
+                    soon.skip(offset).prefetch()
+                    x = converted(k, op, now.skip(offset).load(lanes), column, scaled)
+                    (target + column).store(checked(x))
 
     widest_fit(k, op.columns, column_bytes == data.dtype.itemsize, copy_rows)
+
+
+def gather_turned(
+    k: Emitter,
+    address: Value,
+    worker: Value,
+    _first: Value,
+    rows: Value,
+    *,
+    source: str,
+    scaled: bool,
+) -> None:
+    """`gather` and `transpose` in one pass, for at least a vector of columns."""
+    op, state = k.read(Move, address), k.read(Worker, worker)
+    job, lanes = k.read(Job, state.job), k.lanes
+    data, row_bytes, column_bytes = array_rows(k, op.array, op.first_column, source)
+    first, buffer = state.position + op.first_row, k.pointer(op.buffer)
+
+    def row_start(position: Value, end: Value) -> Pointer:
+        return data.skip(row_at(k, job, k.minimum(position, end - 1)) * row_bytes)
+
+    with k.when(column_bytes == data.dtype.itemsize), _checking(k, op, worker, lanes) as checked:
+        for row in k.range(0, rows, lanes):
+            now = [row_start(first + row + i, first + rows) for i in range(lanes)]
+            soon = [row_start(first + row + lanes + i, job.end) for i in range(lanes)]
+            for column in row_vectors(k, op.columns, lanes):
+                square = []
+                for start, later in zip(now, soon, strict=True):
+                    (later + column).prefetch()
+                    x = (start + column).load(lanes)
+                    square.append(checked(converted(k, op, x, column, scaled)))
+                target = (buffer + column * op.stride + row).pinned()
+                for i, vector in enumerate(_transposed(square)):
+                    (target + i * op.stride).store(vector)
+
+    with k.when(column_bytes != data.dtype.itemsize), _checking(k, op, worker, 1) as checked:
+        for column in k.range(0, op.columns):
+            for row in k.range(0, rows):
+                x = row_start(first + row, job.end).skip(column * column_bytes).load()
+                place = buffer + column * op.stride + row
+                place.store(checked(converted(k, op, x, column, scaled)))
 
 
 def scatter(
@@ -118,6 +171,15 @@ def _zip_lanes(x: Value, y: Value, half: int) -> Value:
     return x.shuffle(y, [pick + side for pick in picks for side in (0, x.lanes)])
 
 
+def _transposed(square: list[Value]) -> list[Value]:
+    """By log2(lanes) perfect shuffles."""
+    middle = len(square) // 2
+    for _round in range(middle.bit_length()):
+        pairs = zip(square[:middle], square[middle:], strict=True)
+        square = [_zip_lanes(x, y, half) for x, y in pairs for half in (0, 1)]
+    return square
+
+
 def transpose(k: Emitter, address: Value, worker: Value, _first: Value, count: Value) -> None:
     """target = sourceᵀ, one square of lanes × lanes at a time, in registers."""
     op, lanes = k.read(Rearrange, address), k.lanes
@@ -127,11 +189,8 @@ def transpose(k: Emitter, address: Value, worker: Value, _first: Value, count: V
         for column in k.range(0, columns, lanes):
             source = k.pointer(op.source) + row * op.source_stride + column
             square = [(source + i * op.source_stride).load(lanes) for i in range(lanes)]
-            for _round in range(lanes.bit_length() - 1):  # log2(lanes) perfect shuffles transpose
-                pairs = zip(square[: lanes // 2], square[lanes // 2 :], strict=True)
-                square = [_zip_lanes(x, y, half) for x, y in pairs for half in (0, 1)]
             target = k.pointer(op.target) + column * op.target_stride + row
-            for i, vector in enumerate(square):
+            for i, vector in enumerate(_transposed(square)):
                 (target + i * op.target_stride).store(vector)
 
 

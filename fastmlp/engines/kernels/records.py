@@ -247,7 +247,8 @@ class Move(Record):
     """Gathers rows of the Array that `array` points to into `buffer`, or scatters them to it.
 
     Values become (value - shift) * scale in float64 where those are given. A gather flags any
-    value outside [low, high], and prefetches `lookahead` rows ahead.
+    value outside [low, high], and prefetches `lookahead` rows ahead. A turned gather's buffer is
+    (columns, rows).
     """
 
     _fields_ = [

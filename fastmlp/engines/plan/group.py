@@ -13,7 +13,7 @@ from ..kernels.records import Gains, SparseProduct
 from .activating import Share, activation_ops, is_linear, is_plain_relu
 from .arena import NOWHERE, Matrix
 from .head import HeadOps
-from .layouts import turned_layers
+from .layouts import turned_blocks
 from .products import Update, batch_product, column_sums, gradient_product
 from .program import Program, batch_rows, meet
 from .task import Task, divide, owned_inputs
@@ -49,10 +49,12 @@ class Group:
         # The widths, as far as this task goes, and the last layer with weights among them.
         self.widths = model.architecture.layers[: None if task.layer is None else task.layer + 2]
         self.last = len(self.widths) - 2
-        # Whether each layer's outputs have rows in the lanes. What members exchange never has.
-        self.turned = [False] * (self.last + 1)
+        # Whether the inputs, and each layer's outputs, have rows in the lanes. What members
+        # exchange never has.
+        turned = [False] * len(self.widths)
         if len(members) == 1 and not (members[0].bf16 or task.jacobian):
-            self.turned = turned_layers(model, task, self.widths, Work(self.arena.lanes, block))
+            turned = turned_blocks(model, task, self.widths, Work(self.arena.lanes, block))
+        self.turned_inputs, *self.turned = turned
         # Members that get no inputs of a narrow layer are left out of its owners.
         self.owners = [self._owners(layer) for layer in range(self.last + 1)]
         self.sums = self.arena.block(block, self.widths[-1], self.turned[-1])  # the last layer's
@@ -63,7 +65,7 @@ class Group:
     def _owners(self, layer: int) -> list[Owner]:
         task, block, owners = self.task, len(self.rows), []
         slices = owned_inputs(self.model.architecture, layer, len(self.members))
-        turned = layer > 0 and self.turned[layer - 1]
+        turned = self.turned[layer - 1] if layer > 0 else self.turned_inputs
         for program, inputs in zip(self.members, slices, strict=True):
             if len(inputs) > 0:
                 values = slopes = NOWHERE

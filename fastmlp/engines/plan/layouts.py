@@ -10,11 +10,13 @@ import functools
 from ...formulas import bodies
 from ...formulas.activations import Activation, identity
 from ...model.model import Model
+from ..kernels.catalogue import TURNED_SOURCE_TYPES
 from .activating import drops, is_linear, is_plain_relu
 from .task import Task
 from .work import Work
 
 MARGIN = 1.03  # what turning a layer must gain, since the costs are rough
+TURNING_IN_GATHER = 0.5  # of the cost of a pass of its own
 
 
 @functools.lru_cache(maxsize=64)
@@ -44,11 +46,20 @@ def _layer_cost(
     return cost * MARGIN if turned else cost
 
 
-def turned_layers(model: Model, task: Task, widths: tuple[int, ...], work: Work) -> list[bool]:
-    """One flag for each layer of these widths."""
+def _can_gather_turned(model: Model, task: Task, work: Work) -> bool:
+    """Gains and the gradient by the inputs work on the gathered block row by row."""
+    by_rows = task.sparse or task.goal == "backward" or model.architecture.input_gains
+    fills_a_vector = model.architecture.layers[0] >= work.lanes
+    return fills_a_vector and task.inputs.str[1:] in TURNED_SOURCE_TYPES and not by_rows
+
+
+def turned_blocks(model: Model, task: Task, widths: tuple[int, ...], work: Work) -> list[bool]:
+    """One flag for each of these widths: the inputs, and then each layer's outputs."""
     if 2 * work.rows <= work.lanes:
-        return [False] * (len(widths) - 1)
-    paths: dict[bool, tuple[float, list[bool]]] = {False: (0, [])}  # the best, by its last flag
+        return [False] * len(widths)
+    paths: dict[bool, tuple[float, list[bool]]] = {False: (0, [False])}  # the best, by last flag
+    if _can_gather_turned(model, task, work):
+        paths[True] = TURNING_IN_GATHER * work.turning(widths[0]), [True]
     for layer in range(len(widths) - 1):
         # Dropout's hash and the sparse product both work row by row.
         by_rows = drops(model, task, layer) or (layer == 0 and task.sparse)

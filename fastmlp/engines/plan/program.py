@@ -119,7 +119,10 @@ class Program:
     ) -> None:
         """Copy these rows and columns of one of the job's arrays into `buffer`."""
         arena = self.arena
-        kernel = arena.kernel("gather", scaled=scaling is not None, source=dtype.str[1:])
+        family = "gather"
+        if buffer.turned and len(columns) > 1:
+            family, buffer = "gather_turned", buffer.T
+        kernel = arena.kernel(family, scaled=scaling is not None, source=dtype.str[1:])
         op = self._move(kernel, array, buffer, rows, columns, scaling)
         op.low, op.high = finite_range(limits, arena.dtype)
         row_bytes = len(columns) * buffer.itemsize

@@ -9,7 +9,7 @@ import scipy.sparse
 from fastmlp import MLP, SGD, Adam, AdamW, BackendError, losses
 from fastmlp.engines import backends
 from fastmlp.engines.kernels.records import CatchUp
-from fastmlp.engines.plan import group, plan
+from fastmlp.engines.plan import deferring, group, plan
 from fastmlp.formulas.activations import ACTIVATIONS
 from fastmlp.formulas.losses import LOSSES
 
@@ -233,8 +233,12 @@ def test_a_row_of_no_weight_may_overflow(backend):
     "optimizer", [Adam(eps=1e-3), AdamW(0.01), SGD(0.1, 0.9, True, 0.01)], ids=repr
 )
 @pytest.mark.parametrize("batch", [2, 100])
-def test_a_large_sparse_layer_catches_up_on_every_step(native, split, optimizer, batch):
+def test_a_large_sparse_layer_catches_up_on_every_step(
+    native, monkeypatch, split, optimizer, batch
+):
     """Its rows are updated late; NumPy updates all of them in each step."""
+    if batch > 2:  # it would not pay
+        monkeypatch.setattr(deferring, "deferring_pays", lambda _, __, task: task.goal == "train")
     random = np.random.default_rng(0)
     X = scipy.sparse.random_array((300, 2100), density=0.004, format="csr", rng=random)
     y, weights = random.integers(3, size=300), np.arange(300) // 4 % 5

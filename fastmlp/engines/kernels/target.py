@@ -15,6 +15,7 @@ class Target(NamedTuple):
     bf16: bool = False
 
     l2_bytes: int = 1 << 20
+    l3_bytes: int = 1 << 25
     page_bytes: int = 4096  # hardware prefetchers run on to the end of a page
     prefetch_bytes: int = 3072  # how far the gather reads ahead
     strip_columns: int = 512  # so that a strip of c is still in the L1 cache for its finish

@@ -16,8 +16,9 @@ LOSS_NS = 10.0  # one vector through the loss
 UPDATE_NS = 3.0  # one vector through the optimizer
 READ_NS = 0.4  # one vector of weights from beyond the L1 cache
 SPARSE_NS = 1.2  # one vector of a sparse entry's row: two reads and a write
-# These two are for cores that share no cache, so that threads do not lose wherever they land.
+# These are for cores that share no cache, so that threads do not lose wherever they land.
 CROSSING_NS = 8.0  # one cache line handed to another core
+EXCHANGE_FACTOR = 1.3  # on that, for sums and deltas, which stall a product at both ends
 BARRIER_NS = 800.0
 OVERRUN_LINES = 1000  # of a neighbour's weights, taken by the prefetcher
 WAKE_NS = 4_000.0  # the call to wake a helper; until it is up, the leader does its work
@@ -74,7 +75,8 @@ def estimate(
         time += share * vectors * ACTIVATE_NS / members
         if members > 1:
             # Partial sums, and then deltas, are written on one core and read on another.
-            time += passes * share * vectors * (crossing * (members - 1) / members + READ_NS)
+            exchange = EXCHANGE_FACTOR * crossing * (members - 1) / members
+            time += passes * share * vectors * (exchange + READ_NS)
             if task.learns and not task.many_steps:  # see `Target.private_bytes`
                 time += min(weights, OVERRUN_LINES) * crossing
         if task.learns:

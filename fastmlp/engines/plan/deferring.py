@@ -6,6 +6,7 @@ from ...base.buffers import units
 from ...formulas import bodies
 from ...model.architecture import Architecture
 from ...model.model import Model
+from ...model.parameters import PLANES
 from ..kernels.records import CatchUp, PastStep
 from ..kernels.target import Target
 from .arena import Matrix
@@ -14,15 +15,21 @@ from .task import Task
 
 MAX_STEPS = 64  # in one job
 LEAST_VECTORS = 4  # in a row. With fewer, each step would wait for the one before.
+LONG_ROW_VECTORS = 16
 
 
 def deferring_pays(architecture: Architecture, target: Target, task: Task) -> bool:
     (fan_in, fan_out), itemsize = architecture.shapes[0], architecture.dtype.itemsize
+    vectors = units(fan_out, target.lanes(itemsize))
+    table_bytes = fan_in * fan_out * itemsize
+    # Visiting short rows is slower than streaming them from a cache, so a batch must skip most.
+    streams_well = vectors < LONG_ROW_VECTORS and PLANES * table_bytes < target.l3_bytes
+    most_entries = fan_in / 5 if streams_well else fan_in
     return (
         task.goal == "train"
-        and task.sparse
-        and units(fan_out, target.lanes(itemsize)) >= LEAST_VECTORS
-        and fan_in * fan_out * itemsize > target.l2_bytes
+        and 0 < task.rows * task.entries < most_entries
+        and vectors >= LEAST_VECTORS
+        and table_bytes > target.l2_bytes
     )
 
 

@@ -329,3 +329,12 @@ def test_metadata_routing():
             model, X, Y, cv=split, params={"sample_weight": WEIGHTS}, return_estimator=True
         )
     assert routed["estimator"][0].loss_ == clone(model).fit(X[:100], Y[:100], WEIGHTS[:100]).loss_
+
+
+def test_a_subclass_has_its_own_defaults_checked():
+    class Careless(MLPRegressor):
+        def __init__(self, alpha=-1):
+            super().__init__(alpha=alpha)
+
+    with pytest.raises(ValueError, match="'alpha' parameter of Careless"):
+        Careless().fit(X, Y)

@@ -15,6 +15,18 @@ INPUT_CHECKS: dict[str, Any] = {"accept_sparse": ["csr", "csc"], "dtype": (np.fl
 NULL_TYPES = ("NoneType", "NAType", "NaTType")  # by name, so that pandas need not be imported
 
 
+def are_clean(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would pass them as is."""
+    if type(X) is not np.ndarray or type(y) is not np.ndarray:
+        return False
+    shapes_fit = X.ndim == 2 and X.size > 0 and y.shape == (len(X),)
+    types_fit = X.dtype in INPUT_CHECKS["dtype"] and y.dtype.kind in "fiub"
+    if not (shapes_fit and types_fit and X.flags.c_contiguous and y.flags.c_contiguous):
+        return False
+    with np.errstate(all="ignore"):
+        return math.isfinite(X.sum()) and math.isfinite(y.sum())
+
+
 def _is_missing(value: Any) -> bool:
     if isinstance(value, (float, np.floating)):
         return math.isnan(value)

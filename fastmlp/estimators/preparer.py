@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import operator
+import functools
+import inspect
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import get_config
 from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import validate_data
 
 from ..data.dataset import Data
@@ -18,7 +20,7 @@ from ..training.scaling import measure_scaling
 from . import holdout
 from .carryover import Carryover
 from .class_weights import ClassWeights
-from .inputs import INPUT_CHECKS, read_weights, require_present, require_present_targets
+from .inputs import INPUT_CHECKS, are_clean, read_weights, require_present, require_present_targets
 from .network import Arrays, Blueprint, Network
 from .predictor import Predictor
 from .stochastic import RECORD_NAMES, ReshuffledFeed
@@ -45,13 +47,21 @@ class Prepared(NamedTuple):
     validation: Data | None
 
 
+@functools.lru_cache(maxsize=16)
+def _defaults(estimator_class: type) -> dict[str, Any]:
+    """They need no check. Those of a user's subclass might, so take our own class's."""
+    own_class = next(each for each in estimator_class.__mro__ if "_counterpart" in vars(each))
+    parameters = inspect.signature(own_class).parameters
+    return {name: parameter.default for name, parameter in parameters.items()}
+
+
 class Preparer(Predictor):
     """`_prepare` sets attributes as it goes, so it is called on a draft."""
 
     n_layers_: int
     n_outputs_: int
     t_: int
-    _checked_parameters: tuple[Any, ...] = ()
+    _checked_parameters: dict[str, Any] | None = None
 
     # Subclasses turn targets into numbers.
 
@@ -99,13 +109,18 @@ class Preparer(Predictor):
         return Prepared(network, feed, validation)
 
     def _check_parameters(self) -> None:
-        """Only if one has been set since the last check, which costs more than a small step."""
-        current = tuple(getattr(self, name) for name in self._parameter_constraints)
-        checked = self._checked_parameters
-        if len(current) == len(checked) and all(map(operator.is_, current, checked)):
-            return
-        if not get_config()["skip_parameter_validation"]:
-            self._validate_params()
+        """Only those set since the last check, since each costs more than a small step."""
+        constraints = self._parameter_constraints
+        estimator_class: type = type(self)
+        checked = self._checked_parameters or _defaults(estimator_class)
+        current = {name: getattr(self, name) for name in constraints}
+        changed = {
+            name: value
+            for name, value in current.items()
+            if name not in checked or value is not checked[name]
+        }
+        if changed and not get_config()["skip_parameter_validation"]:
+            validate_parameter_constraints(constraints, changed, type(self).__name__)
             self._checked_parameters = current
 
     def _hidden_sizes(self) -> tuple[int, ...]:
@@ -136,7 +151,14 @@ class Preparer(Predictor):
         require_present(f"X{suffix}", given.X)
         require_present_targets(f"y{suffix}", given.y)
         X, y = validate_data(
-            self, given.X, given.y, multi_output=True, reset=first, order="C", **INPUT_CHECKS
+            self,
+            given.X,
+            given.y,
+            multi_output=True,
+            reset=first,
+            order="C",
+            skip_check_array=are_clean(given.X, given.y),
+            **INPUT_CHECKS,
         )
         columns = self._columns().checked(given.X, given.y)
         if not hasattr(self, "feature_names_in_"):

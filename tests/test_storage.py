@@ -21,6 +21,7 @@ from fastmlp.storage import file as storage
 from fastmlp.storage import state
 
 from . import user_formulas
+from .data import make_models
 from .helpers import (
     ROOT,
     WINDOWS,
@@ -68,6 +69,15 @@ def test_format_version_1_opens_whole(backend):
     assert_close(net.predict(expected["X"]), expected["predictions"], 1e-6)
     net.step(expected["X"], expected["y"])  # this depends on the moments, schedule and dropout
     assert_close(net.predict(expected["X"]), expected["after_a_step"], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["tabular.safetensors", "net.pickle", "estimator.pickle"])
+def test_models_stored_by_0_2_0_predict_the_same(name):
+    path = Path(__file__).parent / "data" / "models-0.2.0" / name
+    model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fastmlp.load(path)
+    expected = json.loads(path.with_name("outputs.json").read_text())[name]
+    assert_close(make_models.outputs(model), expected, 1e-5)
 
 
 def test_own_code_is_asked_for_and_never_stored(tmp_path):

@@ -299,3 +299,13 @@ def test_inputs_may_be_gathered_turned(
             net.predict(spoiled[-rows:])
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, 1e-9)
+
+
+@pytest.mark.parametrize("layers", ["200-3-3", "37-20-3", "64-100-3"])
+def test_wide_integers_give_the_bits_of_floats(native, layers):
+    nets = [MLP(layers, backend=native) for _ in range(2)]
+    X = np.random.default_rng(0).integers(4, size=(500, nets[0].layers[0]))
+    for net, dtype in zip(nets, ("u1", "f4"), strict=True):
+        net.fit(X.astype(dtype), X[:, 0] % 3, 2)
+    assert_same_bits(*nets)
+    np.testing.assert_array_equal(nets[0].predict(X), nets[1].predict(X.astype("f8")))

@@ -10,7 +10,6 @@ import functools
 from ...formulas import bodies
 from ...formulas.activations import Activation, identity
 from ...model.model import Model
-from ..kernels.catalogue import TURNED_SOURCE_TYPES
 from .activating import drops, is_linear, is_plain_relu
 from .task import Task
 from .work import Work
@@ -47,10 +46,12 @@ def _layer_cost(
 
 
 def _can_gather_turned(model: Model, task: Task, work: Work) -> bool:
-    """Gains and the gradient by the inputs work on the gathered block row by row."""
+    """Gains and the gradient by the inputs work on the gathered block row by row.
+
+    The inputs' dtype has no say, so that every dtype gives the same bits.
+    """
     by_rows = task.sparse or task.goal == "backward" or model.architecture.input_gains
-    fills_a_vector = model.architecture.layers[0] >= work.lanes
-    return fills_a_vector and task.inputs.str[1:] in TURNED_SOURCE_TYPES and not by_rows
+    return model.architecture.layers[0] >= work.lanes and not by_rows
 
 
 def turned_blocks(model: Model, task: Task, widths: tuple[int, ...], work: Work) -> list[bool]:

@@ -13,6 +13,7 @@ from ...data.dataset import finite_range
 from ...formulas.bodies import COLLECT
 from ...formulas.objective import ANY_REAL, Range
 from ...model.affine import Affine
+from ..kernels.catalogue import TURNED_SOURCE_TYPES
 from ..kernels.records import BARRIER, Address, Feedback, Job, Move, Op, Rearrange, Update, Worker
 from ..kernels.target import TALLEST_TILE
 from .arena import Arena, Matrix
@@ -119,10 +120,15 @@ class Program:
     ) -> None:
         """Copy these rows and columns of one of the job's arrays into `buffer`."""
         arena = self.arena
-        family = "gather"
+        source, family = dtype.str[1:], "gather"
         if buffer.turned and len(columns) > 1:
+            if source not in TURNED_SOURCE_TYPES:
+                upright = arena.matrix(len(rows), len(columns))
+                self.gather(array, dtype, upright, rows, columns, scaling, limits)
+                self.copy_turned(upright, buffer, rows, len(columns))
+                return
             family, buffer = "gather_turned", buffer.T
-        kernel = arena.kernel(family, scaled=scaling is not None, source=dtype.str[1:])
+        kernel = arena.kernel(family, scaled=scaling is not None, source=source)
         op = self._move(kernel, array, buffer, rows, columns, scaling)
         op.low, op.high = finite_range(limits, arena.dtype)
         row_bytes = len(columns) * buffer.itemsize

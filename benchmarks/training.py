@@ -17,7 +17,7 @@ from .effort import Effort
 from .tables import microseconds, standard_table, table
 from .workloads import LOSSES, STANDARD, draw, label
 
-DRAW_SEED = 2028  # tune on other seeds, so that this draw stays fresh
+DRAW_SEED = 2029  # tune on other seeds, so that this draw stays fresh
 ONE_THREAD = {"1 thread": {"name": "numba", "cores": 1}}
 
 

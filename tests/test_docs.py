@@ -14,7 +14,7 @@ import pytest
 import fastmlp
 from examples import csv_to_predictions, fashion_mnist
 
-from .helpers import ROOT, run
+from .helpers import ROOT, needs_mpi, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,7 +24,12 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=needs_mpi if page.name == "scaling.md" else ())
+        for page in PAGES
+        if python_blocks(page)
+    ],
 )
 def test_code_blocks_run(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(python_blocks(page)), "utf-8")

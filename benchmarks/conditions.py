@@ -76,9 +76,9 @@ def busy_machine(effort: Effort) -> str:
     names, rows = effort.some(list(BUSY_WORKLOADS)), []
 
     def measure(label: str, run: Callable[..., float], **options: str) -> None:
-        ratios = [
-            run(_default_over_one, STANDARD[name], effort.repeats, **options) for name in names
-        ]
+        # Beside two busy processes a fit gets half a core or a whole one, by luck that lasts long.
+        repeats = effort.repeats * (6 if label == "2 busy" else 1)
+        ratios = [run(_default_over_one, STANDARD[name], repeats, **options) for name in names]
         rows.append((label, *(f"{ratio:.2f}" for ratio in ratios)))
 
     with fresh_process() as run:

@@ -8,7 +8,7 @@ Even that wait is long if the scheduler stops the helper in the middle. So a hel
 between stages, where it holds nothing up. If someone takes it, or the leader reports a long wait,
 the machine is busy: the helper rests for several times as long as was lost, and then tries again.
 The taker may also be of its own team: in a virtual machine, Linux tends to wake a thread on the
-waker's core, since an idle one looks busy. Then the helper does not rest, but moves to a free core.
+waker's core, since an idle one looks busy. Then the helper moves, or each rest would end the same.
 
 Times are nanoseconds. They choose only among executions that give the same bits.
 """
@@ -207,6 +207,7 @@ class _Helper:
         self.last_work = Variable(self.now(), "last_work")
         self.last_offer = Variable(self.last_work.value, "last_offer")
         self.credit = Variable(k.constant(0), "credit")
+        self.last_rest = Variable(k.constant(0), "last_rest")
         self.stalls_seen = Variable(k.constant(0), "stalls_seen")
 
     def now(self) -> Value:
@@ -225,21 +226,25 @@ class _Helper:
         _note_core(k, self.team, self.seat)
         k.call(self.team.give_way)
         away = self.now() - now
-        taken = Variable(away > TAKEN_NS, "taken")
-        with k.when(taken.value & (self.team.current_core != 0)):
-            taken.value = ~self._leave_teammates()
+        with k.when((away > TAKEN_NS) & (self.team.current_core != 0)):
+            self._leave_teammates()
         stalls = self.team.place("stalled").load_atomic()
-        lost = k.maximum(k.where(taken.value, away, 0), stalls - self.stalls_seen.value)
+        lost = k.maximum(k.where(away > TAKEN_NS, away, 0), stalls - self.stalls_seen.value)
         earned = k.maximum(now - self.last_offer.value - lost, 0) // CREDIT_SHARE
         self.credit.value = k.minimum(self.credit.value + earned, MAX_CREDIT_NS) - lost
         self.stalls_seen.value = stalls
         self.last_offer.value = now + away
+        with k.when(self.credit.value == MAX_CREDIT_NS):
+            self.last_rest.value = 0
         with k.when(self.credit.value < 0):
             self.credit.value = 0
-            self._block(k.minimum(lost * REST_FACTOR, MAX_REST_NS) // 1000)
+            # Rests grow while the load lasts, since each try also upsets the leader's place.
+            rest = k.maximum(lost * REST_FACTOR, 2 * self.last_rest.value)
+            self.last_rest.value = k.minimum(rest, MAX_REST_NS)
+            self._block(self.last_rest.value // 1000)
 
-    def _leave_teammates(self) -> Value:
-        """If one shared its core, move to a core that has none. Returns whether it did."""
+    def _leave_teammates(self) -> None:
+        """If one shared its core, move to a core that has none."""
         k, team = self.k, self.team
         allowed, free = (self.address + field.offset for field in (Seat.allowed, Seat.free))
         for mask in (allowed, free):
@@ -251,12 +256,9 @@ class _Helper:
                 shared.value |= (core == self.seat.core).to("i8")
                 byte = k.pointer(free, "u1") + (core >> 3)
                 byte.store(byte.load() & ~(k.constant(1) << (core & 7)).to("u1"))
-        moved = Variable(shared.value != 0, "moved")
-        with k.when(moved.value):  # it fails if no core is free
-            moved.value = k.call(team.set_affinity, THIS_THREAD, MASK_BYTES, free) == 0
-        with k.when(moved.value):
-            k.call(team.set_affinity, THIS_THREAD, MASK_BYTES, allowed)
-        return moved.value
+        with k.when(shared.value != 0):
+            for mask in (free, allowed):  # the first call fails if no core is free
+                k.call(team.set_affinity, THIS_THREAD, MASK_BYTES, mask)
 
     def sleep(self) -> None:
         """Until a leader opens a stage. One may have done so before it could see the flag."""

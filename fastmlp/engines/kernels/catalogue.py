@@ -126,7 +126,9 @@ def builtin_kernels(target: Target) -> Iterator[Kernel]:
         yield from (of("column_sums"), of("note_step"), of("transpose"))
         yield from (of("apply_gains"), of("split_gradient"), of("outer"))
         yield of("batch_dots", height=target.dot_tile_height)
-        yield from (of("product", vectors=vectors, bf16=False) for vectors in widths)
+        tile = functools.partial(of, "product", bf16=False)
+        yield from (tile(vectors=vectors, reads_ahead=False) for vectors in widths)
+        yield tile(vectors=target.tile_vectors, reads_ahead=True)
         for power in range(target.lanes(dtype.itemsize).bit_length()):
             yield of("dots", outputs=2**power)
         for flag in (False, True):
@@ -138,7 +140,9 @@ def builtin_kernels(target: Target) -> Iterator[Kernel]:
     if target.bf16:
         of = functools.partial(Kernel.of, dtype=FLOAT32)
         yield from (of("pair_columns"), of("pair_rows"))
-        yield from (of("product", vectors=vectors, bf16=True) for vectors in widths)
+        yield from (
+            of("product", vectors=vectors, bf16=True, reads_ahead=False) for vectors in widths
+        )
 
 
 class Backend(ABC):

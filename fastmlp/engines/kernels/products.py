@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ...model.parameters import PLANES
 from ..emit.emitter import Emitter
 from ..emit.values import Pointer, Value, Variable
 from .records import COLUMNS, DEPTH, ROWS, Op, Product, Worker
@@ -20,6 +21,7 @@ def product(
     vectors: int,
     heights: tuple[int, ...],
     bf16: bool,
+    reads_ahead: bool,
 ) -> None:
     """c = (start + a b) * gate, in strips of rows, and each strip in tiles.
 
@@ -37,11 +39,38 @@ def product(
     batch_depth = (batch_rows + 1) >> 1 if bf16 else batch_rows  # bfloat16 rows come in pairs
     op.depth = k.where(op.batch_is == DEPTH, batch_depth, op.depth)
     op.start = k.where(_restarts(k, op, worker), 0, op.start)
+    ahead = _ReadAhead(k, op, rows, vectors) if reads_ahead else None
 
     for row, height in k.row_groups(rows, heights):
         for column in k.range(0, op.columns, vectors * k.lanes):
-            _tile(k, op, row, column, height, vectors, bf16)
+            _tile(k, op, row, column, height, vectors, bf16, ahead)
         _finish(k, op, worker, row, height)
+
+
+class _ReadAhead:
+    """Prefetches the op's `ahead` in step with the tiles, so that memory works while they do.
+
+    The requests are spread over all turns of the tiles' loops, since a burst would stall the core.
+    `vectors`, the tile's width, must be a power of two.
+    """
+
+    FRACTION_BITS = 20
+
+    def __init__(self, k: Emitter, op: Any, rows: Value, vectors: int) -> None:
+        self.k, self.op, self.vectors = k, op, vectors
+        # The vectors to fetch for each row of c and turn of the loop, in fixed point.
+        work = k.maximum(rows * op.depth, 1)
+        self.pace = ((op.ahead_rows * vectors) << self.FRACTION_BITS) // work
+        self.plane_offsets = [k.minimum(op.planes - 1, plane) * op.plane for plane in range(PLANES)]
+
+    def prefetch(self, row: Value, column: Value, height: int, turn: Value) -> None:
+        """For this turn of the tile at (row, column), which covers the same columns of `ahead`."""
+        k, op, vectors = self.k, self.op, self.vectors
+        fetched = ((row * op.depth + turn * height) * self.pace) >> self.FRACTION_BITS
+        ahead_row, vector = fetched >> (vectors.bit_length() - 1), fetched & (vectors - 1)
+        place = k.pointer(op.ahead) + column + ahead_row * op.ahead_stride + vector * k.lanes
+        for offset in self.plane_offsets:
+            (place + offset).prefetch()
 
 
 def _restarts(k: Emitter, op: Any, worker: Value) -> Value:
@@ -71,7 +100,14 @@ def _finish(k: Emitter, op: Any, worker: Value, first: Value | int, count: Value
 
 
 def _tile(
-    k: Emitter, op: Any, row: Value, column: Value, height: int, vectors: int, bf16: bool
+    k: Emitter,
+    op: Any,
+    row: Value,
+    column: Value,
+    height: int,
+    vectors: int,
+    bf16: bool,
+    ahead: _ReadAhead | None,
 ) -> None:
     """A piece of c, `height` rows by `vectors` vectors, held in registers over the whole depth.
 
@@ -101,6 +137,8 @@ def _tile(
     multiply_add = Value.fused_bf16 if bf16 else Value.fused
     a, b = k.pointer(op.a) + row * op.a_stride, k.pointer(op.b) + column
     for i in k.range(0, op.depth):
+        if ahead:
+            ahead.prefetch(row, column, height, i)
         a_column, b_row = a + i * op.a_depth_stride, b + i * op.b_stride
         b_vectors = [(b_row + v * lanes).load(lanes) for v in range(vectors)]
         for r in range(height):

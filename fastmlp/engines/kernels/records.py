@@ -164,13 +164,17 @@ class Product(Record):
     With `relu`, a product without a gate ends in relu, and a gate holds relu's outputs, which stand
     for their slopes. The op `finish` runs on each strip of c while that is in the L1 cache.
     If `transient`, every strip reuses the first rows of c.
+
+    A kernel that reads ahead prefetches `ahead`, (ahead_rows, columns), in each of `planes`
+    planes that lie `plane` apart. It never loads from there.
     """
 
     _fields_ = [
         *HEADER,
-        *_fields(Address, "a b c start gate finish"),
+        *_fields(Address, "a b c start gate finish ahead"),
         *_fields(Integer, "a_stride a_depth_stride b_stride c_stride start_stride gate_stride"),
         *_fields(Integer, "batch_is columns depth height relu transient"),
+        *_fields(Integer, "ahead_stride ahead_rows planes plane"),
     ]
 
 

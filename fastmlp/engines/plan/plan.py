@@ -65,7 +65,7 @@ class Plan:
         worker.job = self.address
         worker.group = index // self.split.members
         rounds = bf16 and self.task.learns and not self.task.jacobian
-        return Program(self.arena, worker, self.model.planes, rounds)
+        return Program(self.arena, worker, self.model, rounds)
 
     def _add_operations(self) -> None:
         task = self.task

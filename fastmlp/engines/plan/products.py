@@ -1,6 +1,7 @@
 """How a matrix product becomes operations: which kernel, and pieces that fit tiles and caches."""
 
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ...base.buffers import units
@@ -17,11 +18,17 @@ Update = Callable[[int, int, Matrix], Any]
 
 
 class Panel(NamedTuple):
-    """Some columns of b and c, and the tile kernel whose width divides them."""
+    """Some columns of b and c, and the tile whose width divides them."""
 
     column: int
     width: int
-    kernel: int
+    vectors: int  # in a tile
+
+    def kernel(self, program: Program, bf16: bool = False, reads_ahead: bool = False) -> int:
+        """Only the widest full-precision tile can read ahead. The narrow ones gain nothing."""
+        arena = program.arena
+        reads_ahead = reads_ahead and self.vectors == arena.target.tile_vectors and not bf16
+        return arena.kernel("product", vectors=self.vectors, bf16=bf16, reads_ahead=reads_ahead)
 
 
 def _vectors(program: Program, columns: int) -> int:
@@ -46,8 +53,13 @@ def _add_product(
     program.block_ops.append(op)
 
 
-def _panels(program: Program, columns: int, depth: int, bf16: bool) -> Iterator[Panel]:
-    """The widest tiles, in panels that stay in cache, and then narrower ones for the rest."""
+def _panels(
+    program: Program, columns: int, depth: int, bf16: bool, long_strips: bool = False
+) -> Iterator[Panel]:
+    """The widest tiles, in panels that stay in cache, and then narrower ones for the rest.
+
+    `long_strips` may overflow the L1 cache, for a finish that gains more from long runs of memory.
+    """
     arena, target = program.arena, program.arena.target
     widest = target.tile_vectors
     full_tiles, rest = divmod(_vectors(program, columns), widest)
@@ -60,14 +72,15 @@ def _panels(program: Program, columns: int, depth: int, bf16: bool) -> Iterator[
     if full_tiles:
         tile = widest * arena.lanes
         column_bytes = max(depth, 1) * (2 if bf16 else arena.dtype.itemsize)
-        most_tiles = max(1, min(target.strip_columns, target.panel_bytes // column_bytes) // tile)
+        strip_columns = full_tiles * tile if long_strips else target.strip_columns
+        most_tiles = max(1, min(strip_columns, target.panel_bytes // column_bytes) // tile)
         pieces = divide(full_tiles * tile, units(full_tiles, most_tiles), tile)
         widths = [(len(piece), widest) for piece in pieces]
     widths += [(vectors * arena.lanes, vectors) for vectors in last_tiles]
 
     column = 0
     for width, vectors in widths:
-        yield Panel(column, width, arena.kernel("product", vectors=vectors, bf16=bf16))
+        yield Panel(column, width, vectors)
         column += width
 
 
@@ -128,10 +141,11 @@ def batch_product(
     arena = program.arena
     if c.turned:
         a = program.in_layout(a, True, batch, depth)
-        for row, count, kernel in _panels(program, len(batch), depth, bf16=False):
+        for panel in _panels(program, len(batch), depth, bf16=False):
+            row, count = panel.column, panel.width
             _add_product(
                 program,
-                kernel,
+                panel.kernel(program),
                 range(batch.start + row, batch.start + row + count),
                 finish(row, count) if finish else None,
                 a=b.T,
@@ -175,23 +189,48 @@ def batch_product(
     # A deep product adds up in c, piece by piece. Not so with a gate, which may lie in c itself.
     count = max(1, units(depth, arena.target.tile_depth)) if gate is NOWHERE else 1
     pieces = divide(depth, count, arena.lanes)
-    for column, width, kernel in _panels(program, columns, len(pieces[0]), bf16):
-        for piece in pieces:
-            is_first, is_last = piece is pieces[0], piece is pieces[-1]
-            _add_product(
-                program,
-                kernel,
-                batch,
-                finish(column, width) if finish and is_last else None,
-                a=a.at(0, _pairs(piece.start) if bf16 else piece.start),
-                b=_tile_ready(program, b.at(piece.start, column), len(piece), width, bf16),
-                c=c.at(0, column),
-                start=(start if is_first else c).at(0, column),
-                gate=gate.at(0, column),
-                columns=width,
-                depth=_pairs(len(piece)) if bf16 else len(piece),
-                relu=relu and is_last,
-            )
+    panels = _panels(program, columns, len(pieces[0]), bf16)
+    parts = [(panel, piece) for panel in panels for piece in pieces]
+    for (panel, piece), following in zip_longest(parts, parts[1:]):
+        column, width = panel.column, panel.width
+        is_first, is_last = piece is pieces[0], piece is pieces[-1]
+        ahead = {}
+        if following and program.streams_weights:
+            ahead = _ahead_to_factor(b, width, *following)
+        _add_product(
+            program,
+            panel.kernel(program, bf16, reads_ahead=bool(ahead)),
+            batch,
+            finish(column, width) if finish and is_last else None,
+            a=a.at(0, _pairs(piece.start) if bf16 else piece.start),
+            b=_tile_ready(program, b.at(piece.start, column), len(piece), width, bf16),
+            c=c.at(0, column),
+            start=(start if is_first else c).at(0, column),
+            gate=gate.at(0, column),
+            columns=width,
+            depth=_pairs(len(piece)) if bf16 else len(piece),
+            relu=relu and is_last,
+            **ahead,
+        )
+
+
+def _ahead_to_factor(b: Matrix, width: int, panel: Panel, piece: range) -> dict[str, Any]:
+    """The fields with which a product of `width` columns reads ahead to this part of b."""
+    ahead, rows = b.at(piece.start, panel.column), len(piece)
+    if b.turned:  # its columns lie one after another, so they are read as one run
+        ahead = Matrix(b.at(0, panel.column).address, width, b.itemsize)
+        rows = panel.width * b.step // width
+    return {"ahead": ahead, "ahead_rows": rows, "planes": 1}
+
+
+def _ahead_to_update(program: Program, update: Any) -> dict[str, Any]:
+    """And those with which a gradient reads ahead to the weights and moments of its strips."""
+    return {
+        "ahead": Matrix(update.weights, update.stride, program.arena.dtype.itemsize),
+        "ahead_rows": update.rows,
+        "planes": program.live_planes,
+        "plane": update.plane,
+    }
 
 
 def gradient_product(
@@ -241,12 +280,17 @@ def _sum_over_batch(
     bf16 = _uses_bf16(program, height, columns, len(batch))
     if bf16:
         left = _pair_rows(program, "a", left, height, **batch_rows(batch))
-    for column, width, kernel in _panels(program, columns, len(batch), bf16):
+    streams = program.streams_weights and not isinstance(target, Matrix)
+    for panel in _panels(program, columns, len(batch), bf16, long_strips=streams):
+        column, width = panel.column, panel.width
         b = right.at(0, column)
         if bf16:
             b = _pair_rows(program, "b", b, width, **batch_rows(batch))
-        destination = _destination(program, target, column, width)
-        _add_product(program, kernel, batch, a=left.T, b=b, height=height, **destination)
+        fields = _destination(program, target, column, width)
+        if streams:
+            fields |= _ahead_to_update(program, fields["finish"])
+        kernel = panel.kernel(program, bf16, reads_ahead=streams)
+        _add_product(program, kernel, batch, a=left.T, b=b, height=height, **fields)
 
 
 def _destination(

@@ -13,6 +13,7 @@ from ...data.dataset import finite_range
 from ...formulas.bodies import COLLECT
 from ...formulas.objective import ANY_REAL, Range
 from ...model.affine import Affine
+from ...model.model import Model
 from ..kernels.catalogue import TURNED_SOURCE_TYPES
 from ..kernels.records import BARRIER, Address, Feedback, Job, Move, Op, Rearrange, Update, Worker
 from ..kernels.target import TALLEST_TILE
@@ -34,13 +35,16 @@ def meet(programs: Sequence[Program], table: str) -> None:
 
 
 class Program:
-    def __init__(self, arena: Arena, worker: Worker, planes: np.ndarray, bf16: bool) -> None:
+    def __init__(self, arena: Arena, worker: Worker, model: Model, bf16: bool) -> None:
         self.arena = arena
         self.worker = worker
         self.bf16 = bf16  # whether large products may round their factors
         # The flat buffers that it works on: the model's own, unless it is given private copies.
-        self.weights: int = planes[0].ctypes.data
-        self.moments: int = planes[1].ctypes.data
+        self.weights: int = model.planes[0].ctypes.data
+        self.moments: int = model.planes[1].ctypes.data
+        self.live_planes = len(model.live_planes)
+        # Whether each pass must fetch the weights from beyond the L2 cache.
+        self.streams_weights = model.planes[0].nbytes > arena.target.block_bytes
         self.entry_ops: list[Any] = []
         self.block_ops: list[Any] = []
         self.closing_ops: list[Any] = []

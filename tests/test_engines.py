@@ -110,7 +110,7 @@ def test_random_shapes_agree_with_numpy(native, split, dtype):
 
 
 @pytest.mark.parametrize("layers", ["2100-530-3", "40-1100-1100-600", "3-2"])
-@pytest.mark.parametrize("batch", [1, 70])
+@pytest.mark.parametrize("batch", [1, 11, 70])
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_layers_that_are_cut_into_pieces(native, layers, batch, threads):
     ours, plain = (
@@ -120,6 +120,7 @@ def test_layers_that_are_cut_into_pieces(native, layers, batch, threads):
     X, y = blobs(2 * batch, ours.layers[0], 2)
     assert_close(ours.fit(X, y, 1, batch).loss, plain.fit(X, y, 1, batch).loss, 1e-4)
     assert_close(ours.get_parameters(), plain.get_parameters(), 1e-4)
+    assert_close(ours.predict(X[:batch]), plain.predict(X[:batch]), 1e-4)
 
 
 @pytest.mark.parametrize("split", SPLITS, ids=str)

@@ -47,7 +47,8 @@ def test_tiles(native, dtype):
         columns = tiles * vectors * kernels.target.lanes(dtype.itemsize)
         shapes = (rows, depth), (depth, columns), (rows, columns), (rows, columns)
         a, b, start, gate = (integers(random, dtype, *shape) for shape in shapes)
-        address = kernels.address(Kernel.of("product", dtype, vectors=vectors, bf16=False))
+        tile = Kernel.of("product", dtype, vectors=vectors, bf16=False, reads_ahead=False)
+        address = kernels.address(tile)
 
         c = padded(np.full_like(start, np.nan))
         op = Product(columns=columns, depth=depth, a_depth_stride=1)
@@ -60,6 +61,21 @@ def test_tiles(native, dtype):
         op = Product(batch_is=DEPTH, columns=columns, height=rows, a_depth_stride=stored.shape[1])
         call(address, op, depth, a=stored.T, b=padded(b), c=c)
         np.testing.assert_array_equal(c, padded(a @ b))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("rows", "depth"), [(0, 5), (13, 0), (13, 5)])
+def test_reading_ahead_loads_nothing(native, dtype, rows, depth):
+    kernels, random = backends.native(native), np.random.default_rng(0)
+    vectors = kernels.target.tile_vectors
+    columns = 2 * vectors * kernels.target.lanes(dtype.itemsize)
+    a, b = integers(random, dtype, rows, depth), integers(random, dtype, depth, columns)
+    tile = Kernel.of("product", dtype, vectors=vectors, bf16=False, reads_ahead=True)
+    c = padded(np.full((rows, columns), np.nan, dtype))
+    unmapped = {"ahead": 64, "ahead_stride": 100, "ahead_rows": 50, "planes": 3, "plane": 1000}
+    op = Product(columns=columns, depth=depth, a_depth_stride=1, **unmapped)
+    call(kernels.address(tile), op, rows, a=padded(a), b=padded(b), c=c)
+    np.testing.assert_array_equal(c, padded(a @ b))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

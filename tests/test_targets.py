@@ -35,7 +35,7 @@ def test_numba_emits_full_vectors(tmp_path, cpu, register):
         from fastmlp.formulas import activations, bodies
         single = np.dtype("f4")
         for kernel in (
-            Kernel.of("product", single, vectors=2, bf16=False),
+            Kernel.of("product", single, vectors=2, bf16=False, reads_ahead=False),
             Kernel.of_formula(bodies.activate(activations.tanh, "train"), single),
         ):
             print(backends.native("numba").compile(kernel)._library.get_asm_str())

@@ -20,6 +20,9 @@ class Target(NamedTuple):
     prefetch_bytes: int = 3072  # how far the gather reads ahead
     strip_columns: int = 512  # so that a strip of c is still in the L1 cache for its finish
     tile_depth: int = 1024  # so that a strip of a stays in the L1 cache across its tiles
+    strip_rows: int = 6  # of the widest tile
+    sweep_rows: int = 24  # up to this batch, a product of large weights waits on memory
+    sweep_depth: int = 16  # rows of them that the hardware prefetchers can follow at once
     bf16_least: int = 32  # packing pays only where each packed value is used this many times
 
     def lanes(self, itemsize: int) -> int:
@@ -32,7 +35,7 @@ class Target(NamedTuple):
 
     def tile_heights(self, vectors: int) -> tuple[int, ...]:
         """The first fills the registers, and the others take the rows that are left."""
-        return (6 if vectors == self.tile_vectors else TALLEST_TILE, 4, 3, 2, 1)
+        return (self.strip_rows if vectors == self.tile_vectors else TALLEST_TILE, 4, 3, 2, 1)
 
     @property
     def activation_heights(self) -> tuple[int, ...]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from ...base.buffers import units
+from ...base.buffers import LINE_BYTES, units
+from ...model.parameters import PLANES
 from ..kernels.records import COLUMNS, DEPTH, Product
 from .arena import NOWHERE, Matrix
 from .program import Program, batch_rows
@@ -58,7 +59,7 @@ def _panels(
 ) -> Iterator[Panel]:
     """The widest tiles, in panels that stay in cache, and then narrower ones for the rest.
 
-    `long_strips` may overflow the L1 cache, for a finish that gains more from long runs of memory.
+    `long_strips` may overflow the L1 cache, where long runs of memory gain more.
     """
     arena, target = program.arena, program.arena.target
     widest = target.tile_vectors
@@ -186,17 +187,19 @@ def batch_product(
     bf16 = _uses_bf16(program, len(batch), columns, depth)
     if bf16:
         a = _pair_columns(program, "a", a, depth, **batch_rows(batch))
+    sweeps = gate is NOWHERE and not bf16 and _should_sweep(program, b, len(batch), columns)
+    piece_depth = arena.target.sweep_depth if sweeps else arena.target.tile_depth
     # A deep product adds up in c, piece by piece. Not so with a gate, which may lie in c itself.
-    count = max(1, units(depth, arena.target.tile_depth)) if gate is NOWHERE else 1
+    count = max(1, units(depth, piece_depth)) if gate is NOWHERE else 1
     pieces = divide(depth, count, arena.lanes)
-    panels = _panels(program, columns, len(pieces[0]), bf16)
+    panels = _panels(program, columns, len(pieces[0]), bf16, long_strips=sweeps)
+    # A single strip uses b as fast as it comes, so there is no work to hide a prefetch behind.
+    reads_ahead = program.streams_weights and len(batch) > arena.target.strip_rows
     parts = [(panel, piece) for panel in panels for piece in pieces]
     for (panel, piece), following in zip_longest(parts, parts[1:]):
         column, width = panel.column, panel.width
         is_first, is_last = piece is pieces[0], piece is pieces[-1]
-        ahead = {}
-        if following and program.streams_weights:
-            ahead = _ahead_to_factor(b, width, *following)
+        ahead = _ahead_to_factor(b, width, *following) if reads_ahead and following else {}
         _add_product(
             program,
             panel.kernel(program, bf16, reads_ahead=bool(ahead)),
@@ -214,13 +217,24 @@ def batch_product(
         )
 
 
+def _should_sweep(program: Program, b: Matrix, rows: int, columns: int) -> bool:
+    """Whether to take a few whole rows of b at a time, in the order in which memory holds them.
+
+    A tall panel takes a little of each long row, which the CPU's own prefetchers cannot follow.
+    """
+    target = program.arena.target
+    long_rows = not b.turned and columns * b.itemsize >= target.page_bytes // 2
+    return program.streams_weights and long_rows and rows <= target.sweep_rows
+
+
 def _ahead_to_factor(b: Matrix, width: int, panel: Panel, piece: range) -> dict[str, Any]:
     """The fields with which a product of `width` columns reads ahead to this part of b."""
     ahead, rows = b.at(piece.start, panel.column), len(piece)
     if b.turned:  # its columns lie one after another, so they are read as one run
         ahead = Matrix(b.at(0, panel.column).address, width, b.itemsize)
         rows = panel.width * b.step // width
-    return {"ahead": ahead, "ahead_rows": rows, "planes": 1}
+    # Few rows have fewer turns than b has lines, so each turn fetches neighbouring lines too.
+    return {"ahead": ahead, "ahead_rows": rows, "planes": PLANES, "plane": LINE_BYTES // b.itemsize}
 
 
 def _ahead_to_update(program: Program, update: Any) -> dict[str, Any]:

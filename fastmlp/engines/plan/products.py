@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from ...base.buffers import LINE_BYTES, units
-from ...model.parameters import PLANES
+from ...base.buffers import units
 from ..kernels.records import COLUMNS, DEPTH, Product
+from . import streaming
 from .arena import NOWHERE, Matrix
 from .program import Program, batch_rows
 from .task import divide
@@ -24,6 +24,10 @@ class Panel(NamedTuple):
     column: int
     width: int
     vectors: int  # in a tile
+
+    @property
+    def columns(self) -> range:
+        return range(self.column, self.column + self.width)
 
     def kernel(self, program: Program, bf16: bool = False, reads_ahead: bool = False) -> int:
         """Only the widest full-precision tile can read ahead. The narrow ones gain nothing."""
@@ -187,7 +191,9 @@ def batch_product(
     bf16 = _uses_bf16(program, len(batch), columns, depth)
     if bf16:
         a = _pair_columns(program, "a", a, depth, **batch_rows(batch))
-    sweeps = gate is NOWHERE and not bf16 and _should_sweep(program, b, len(batch), columns)
+    sweeps = (
+        gate is NOWHERE and not bf16 and streaming.should_sweep(program, b, len(batch), columns)
+    )
     piece_depth = arena.target.sweep_depth if sweeps else arena.target.tile_depth
     # A deep product adds up in c, piece by piece. Not so with a gate, which may lie in c itself.
     count = max(1, units(depth, piece_depth)) if gate is NOWHERE else 1
@@ -199,7 +205,10 @@ def batch_product(
     for (panel, piece), following in zip_longest(parts, parts[1:]):
         column, width = panel.column, panel.width
         is_first, is_last = piece is pieces[0], piece is pieces[-1]
-        ahead = _ahead_to_factor(b, width, *following) if reads_ahead and following else {}
+        ahead = {}
+        if reads_ahead and following:
+            next_panel, next_piece = following
+            ahead = streaming.ahead_to_factor(b, width, next_piece, next_panel.columns)
         _add_product(
             program,
             panel.kernel(program, bf16, reads_ahead=bool(ahead)),
@@ -215,36 +224,6 @@ def batch_product(
             relu=relu and is_last,
             **ahead,
         )
-
-
-def _should_sweep(program: Program, b: Matrix, rows: int, columns: int) -> bool:
-    """Whether to take a few whole rows of b at a time, in the order in which memory holds them.
-
-    A tall panel takes a little of each long row, which the CPU's own prefetchers cannot follow.
-    """
-    target = program.arena.target
-    long_rows = not b.turned and columns * b.itemsize >= target.page_bytes // 2
-    return program.streams_weights and long_rows and rows <= target.sweep_rows
-
-
-def _ahead_to_factor(b: Matrix, width: int, panel: Panel, piece: range) -> dict[str, Any]:
-    """The fields with which a product of `width` columns reads ahead to this part of b."""
-    ahead, rows = b.at(piece.start, panel.column), len(piece)
-    if b.turned:  # its columns lie one after another, so they are read as one run
-        ahead = Matrix(b.at(0, panel.column).address, width, b.itemsize)
-        rows = panel.width * b.step // width
-    # Few rows have fewer turns than b has lines, so each turn fetches neighbouring lines too.
-    return {"ahead": ahead, "ahead_rows": rows, "planes": PLANES, "plane": LINE_BYTES // b.itemsize}
-
-
-def _ahead_to_update(program: Program, update: Any) -> dict[str, Any]:
-    """And those with which a gradient reads ahead to the weights and moments of its strips."""
-    return {
-        "ahead": Matrix(update.weights, update.stride, program.arena.dtype.itemsize),
-        "ahead_rows": update.rows,
-        "planes": program.live_planes,
-        "plane": update.plane,
-    }
 
 
 def gradient_product(
@@ -302,7 +281,7 @@ def _sum_over_batch(
             b = _pair_rows(program, "b", b, width, **batch_rows(batch))
         fields = _destination(program, target, column, width)
         if streams:
-            fields |= _ahead_to_update(program, fields["finish"])
+            fields |= streaming.ahead_to_update(program, fields["finish"])
         kernel = panel.kernel(program, bf16, reads_ahead=streams)
         _add_product(program, kernel, batch, a=left.T, b=b, height=height, **fields)
 

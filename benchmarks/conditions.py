@@ -125,12 +125,12 @@ def _changing_over_fixed(workload: Workload, method: str, most: int, repeats: in
 def changing_sizes(effort: Effort) -> str:
     workloads = effort.some([STANDARD[name] for name in ("tiny", "tabular", "image")])
     methods, rows = effort.some(list(METHODS)), []
+    repeats = 5 * effort.repeats  # some last only milliseconds, so one hiccup covers several
     with fresh_process() as run:
         for workload in workloads:
             for most in (40, 3000):
                 ratios = [
-                    run(_changing_over_fixed, workload, method, most, effort.repeats)
-                    for method in methods
+                    run(_changing_over_fixed, workload, method, most, repeats) for method in methods
                 ]
                 rows.append((workload.layers, f"1 to {most:,}", *(f"{r:.2f}" for r in ratios)))
     return table(("layers", "rows", *(f"`{method}`" for method in methods)), rows)

@@ -7,7 +7,6 @@ import scipy.sparse
 
 from fastmlp import MLP, SGD, Adam
 from fastmlp.data import dataset
-from fastmlp.data.arrays import row_major_copy
 from fastmlp.data.dataset import Data
 from fastmlp.data.sparse import SparseRows
 from fastmlp.training import feeds
@@ -99,12 +98,16 @@ def test_indices_past_two_to_the_31(native, tmp_path):
     assert net._learner.engine.train(data, np.array([len(inputs) - 1, 2**21 + 1]), 2).mean == 81 / 2
 
 
-@pytest.mark.parametrize("shape", [(2, 2), (257, 129), (1000, 3), (5, 700)], ids=str)
-@pytest.mark.parametrize("dtype", ["u1", "f8"])
-def test_a_row_major_copy_holds_the_same_values(shape, dtype):
-    array = np.asfortranarray(np.random.default_rng(0).integers(256, size=shape), dtype)
-    for view in (array, array[::-1, ::-1]):
-        copy = row_major_copy(view)
+@pytest.mark.parametrize(
+    "shape", [(2, 2), (16, 16), (257, 129), (1100, 32), (1000, 3), (5, 700)], ids=str
+)
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4", "i8", "f8"])
+def test_a_row_major_copy_holds_the_same_values(backend, shape, dtype):
+    # As floats, the bits of small integers are subnormal, and those of negative ones are NaN.
+    array = np.asfortranarray(np.random.default_rng(0).integers(-99, 99, shape).astype(dtype))
+    engine = MLP("1-2", backend=backend)._learner.engine
+    for view in (array, array[::-1, ::-1], array[1:, ::-2], array[::2]):
+        copy = engine.row_major(view)
         assert copy.flags.c_contiguous
         np.testing.assert_array_equal(copy, view, strict=True)
 

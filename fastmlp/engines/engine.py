@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.errors import DivergenceError, OutOfRange
+from ..data.arrays import row_major_copy
 from ..data.dataset import Data
 from ..model.model import Model
 
@@ -122,6 +123,10 @@ class Engine(ABC):
     @abstractmethod
     def permutation(self, count: int, keys: Sequence[int]) -> np.ndarray:
         """The shuffle of formulas/shuffle.py, as int64."""
+
+    def row_major(self, array: np.ndarray) -> np.ndarray:
+        """A copy of a column-major matrix."""
+        return row_major_copy(array)
 
     @abstractmethod
     def workspace_bytes(self, batch_size: int) -> int:

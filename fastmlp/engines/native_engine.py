@@ -17,6 +17,7 @@ from ..data.sparse import SparseRows
 from ..formulas.bodies import PERMUTE
 from ..formulas.shuffle import domain_bits
 from ..model.model import Model
+from . import transposing
 from .engine import Engine, Gradients, Order, Sums, selection
 from .kernels.catalogue import Backend, Kernel
 from .kernels.records import INVALID, KERNEL_TYPE, Shuffle, array_address
@@ -306,6 +307,9 @@ class NativeEngine(Engine):
     @functools.cached_property
     def _shuffle(self) -> Any:
         return KERNEL_TYPE(self.backend.address(Kernel.of_formula(PERMUTE, self.dtype)))
+
+    def row_major(self, array: np.ndarray) -> np.ndarray:
+        return transposing.row_major(self.backend, array)
 
     def workspace_bytes(self, batch_size: int) -> int:
         task = Task(

@@ -60,7 +60,7 @@ class ChunkFeed:
             if len(data) == 0:
                 continue
             if type(self.given) in (list, tuple):  # which run no code, so refill nothing
-                data = data if self.dice is None else for_shuffling(data)
+                data = data if self.dice is None else for_shuffling(data, self.dice.engine)
                 yield Chunk(position, data, columns, safe=True)
             elif has_room(data.nbytes):
                 yield Chunk(position, data.copy(), columns, safe=True)

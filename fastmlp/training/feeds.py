@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ..base.machine import has_room
-from ..data.arrays import is_column_major, on_disk, row_major_copy
+from ..data.arrays import is_column_major, on_disk
 from ..data.classes import row_classes
 from ..data.dataset import Data
 from ..engines.engine import Engine, Order
@@ -66,7 +66,7 @@ def _stratified(order: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return by_class[np.argsort(spread, kind="stable")]
 
 
-def for_shuffling(data: Data, processes: int = 1) -> Data:
+def for_shuffling(data: Data, engine: Engine, processes: int = 1) -> Data:
     """With column-major arrays copied to row-major, if each of the processes has room for that.
 
     A shuffled row of a column-major array costs a cache miss for every column. One epoch of those
@@ -75,7 +75,7 @@ def for_shuffling(data: Data, processes: int = 1) -> Data:
 
     def by_rows(array: np.ndarray) -> np.ndarray:
         if is_column_major(array) and not on_disk(array) and has_room(processes * array.nbytes):
-            return row_major_copy(array)
+            return engine.row_major(array)
         return array
 
     inputs = by_rows(data.inputs)

@@ -100,7 +100,7 @@ class SourceReader:
         architecture = self.architecture
         data = self._data(X, y, sample_weight, shard=self.cluster.size > 1)
         if self.shuffle:
-            data = for_shuffling(data, self.cluster.size)
+            data = for_shuffling(data, self.dice.engine, self.cluster.size)
         held = training = None  # masks of rows
         if isinstance(self.validation, float):
             held = held_out(data, architecture, self.validation, self.dice)

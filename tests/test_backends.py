@@ -126,6 +126,8 @@ def test_new_shapes_and_memory_orders_compile_nothing():
         for width in range(1, 100):
             for batch in (1, 64):
                 fit([20, width, 20, 2], np.ones((100, 20)), batch)
+        # A large model adds the tile that reads ahead, and a float64 frame that dtype's transpose.
+        fit("400-400-2", np.asfortranarray(np.ones((100, 400))), 64)
         before = len(backends.native("numba")._addresses)
         fit("333-500-77-5", np.asfortranarray(np.ones((300, 333))), 111)
         fit("7-1000-3", np.broadcast_to(1.0, (300, 7)), 3)
